@@ -7,6 +7,7 @@ demo: .venv/.installed
 	$(BIN)/asc-dist demo
 
 test: .venv/.installed-dev
+	$(BIN)/pytest -q -m gpu
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.installed-dev

@@ -25,22 +25,22 @@ __all__ = [
 
 # Each is imported on first use, because `asc-dist --help` passes through here and can't afford torch.
 _HOMES = {
-    "Prediction": "using.predict",
-    "Predictor": "using.predict",
-    "load": "using.predict",
-    "evaluate": "using.evaluate",
-    "export": "using.export",
+    "Prediction": "inference.predictor",
+    "Predictor": "inference.predictor",
+    "load": "inference.predictor",
+    "evaluate": "inference.evaluate",
+    "export": "inference.export",
     "prepare": "data.prepare",
-    "cross_validate": "crossval",
-    "train_fold": "crossval",
+    "cross_validate": "workflows.crossval",
+    "train_fold": "workflows.crossval",
 }
 
 if TYPE_CHECKING:
-    from asc_dist.crossval import cross_validate, train_fold
     from asc_dist.data.prepare import prepare
-    from asc_dist.using.evaluate import evaluate
-    from asc_dist.using.export import export
-    from asc_dist.using.predict import Prediction, Predictor, load
+    from asc_dist.inference.evaluate import evaluate
+    from asc_dist.inference.export import export
+    from asc_dist.inference.predictor import Prediction, Predictor, load
+    from asc_dist.workflows.crossval import cross_validate, train_fold
 else:
 
     def __getattr__(name: str) -> object:

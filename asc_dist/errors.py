@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the cause and the way out."""
+    """A mistake that the user can fix. The message names the cause and the way out."""
 
 
 class Stopped(UserError):

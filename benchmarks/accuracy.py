@@ -20,12 +20,13 @@ import torch
 from scipy.signal import fftconvolve
 
 import asc_dist
-from asc_dist import audio, metrics
+from asc_dist import audio
 from asc_dist.data.copy import Copy
-from asc_dist.runs import SCORES, FoldFolder, Run
-from asc_dist.scores import Scores
+from asc_dist.runs.folder import SCORES, FoldFolder, Run
+from asc_dist.scoring import metrics
+from asc_dist.scoring.intervals import Outcomes, difference, estimate
+from asc_dist.scoring.scores import Scores
 from asc_dist.system.files import atomic
-from asc_dist.uncertainty import Outcomes, difference, estimate
 
 RATE = 44100
 MICROPHONES_PER_CLIP = 4

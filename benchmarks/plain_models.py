@@ -107,15 +107,15 @@ class SEResNet(nn.Module):
 
 
 class TaggingNet(nn.Module):
-    def __init__(self, classes: int, bands: int, frames: int, guide_size: int) -> None:
+    def __init__(self, classes: int, bands: int, frames: int, tagger_size: int) -> None:
         super().__init__()
         self.resnet = SEResNet(classes, bands, frames)
-        self.project = nn.Sequential(nn.Linear(guide_size, 192), nn.LeakyReLU())
+        self.project = nn.Sequential(nn.Linear(tagger_size, 192), nn.LeakyReLU())
         self.position = nn.Linear(192, ((bands + 14) // 15) * ((frames + 29) // 30))
         self.channel = nn.Linear(192, 64)
 
-    def forward(self, x: Tensor, guide: Tensor) -> Tensor:
-        x, tags = self.resnet.body(x), self.project(guide)
+    def forward(self, x: Tensor, tagger_embedding: Tensor) -> Tensor:
+        x, tags = self.resnet.body(x), self.project(tagger_embedding)
         by_position = x * torch.sigmoid(self.position(tags)).view(len(x), 1, *x.shape[2:])
         by_channel = x * torch.sigmoid(self.channel(tags)).view(len(x), 64, 1, 1)
         return self.resnet.classifier((by_position + by_channel).mean(dim=(2, 3)))

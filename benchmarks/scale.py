@@ -14,8 +14,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from asc_dist.data.dcase import EVALUATE, META, TEST, TRAIN
-from asc_dist.runs import Run
+from asc_dist.data.sources.dcase import EVALUATE, META, TEST, TRAIN
+from asc_dist.runs.folder import Run
 from benchmarks.speed.bench import ASC_DIST, RATE, SECONDS, Word, watch
 
 

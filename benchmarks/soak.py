@@ -17,10 +17,10 @@ from pathlib import Path
 
 from asc_dist.data import synth
 from asc_dist.data.prepare import prepare
-from asc_dist.demo import SETTINGS
 from asc_dist.engine import checkpoint
-from asc_dist.runs import MODEL, FoldFolder, Run
+from asc_dist.runs.folder import MODEL, FoldFolder, Run
 from asc_dist.system import tensor_file
+from asc_dist.workflows.demo import SETTINGS
 
 
 def start(data: Path, run: Path, epochs: int) -> subprocess.Popen[bytes]:

@@ -19,7 +19,7 @@ class SmallCNN(Network):
         self.hidden = nn.Linear(inputs * bands, 64)
         self.head = nn.Linear(64, classes)
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         """(batch, 1, bands, frames) -> (batch, 64), from which `head` or an ensemble's SVMs tell the class."""
         return self.hidden(self.layers(crops).mean(3).flatten(1)).relu()
 

@@ -4,7 +4,7 @@
 #   sbatch --array=1-4 --time=4:00:00 --gpus-per-node=1 --cpus-per-task=4 train.sbatch lcnn --data DIR
 #
 # `asc-dist job train` starts one task on each node with srun. Where the job has several GPUs or nodes, each task
-# is an `accelerate launch`. At the warning below, or at preemption, the fold saves and this task alone is requeued.
+# starts one process for each. At the warning below, or at preemption, the fold saves and this task alone is requeued.
 #SBATCH --ntasks-per-node=1
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue

@@ -11,6 +11,12 @@ from tests.toys import make_toy_data
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_configure(config):
+    """Only `-m gpu` sees a GPU. The other tests compare weights bit for bit, which holds on a CPU alone."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
@@ -35,7 +41,7 @@ def toy_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy_run(tmp_path_factory, toy_data):
     """A finished run of the toy LCNN on all four folds. Copy it before changing it."""
-    from asc_dist.crossval import cross_validate
+    from asc_dist.workflows.crossval import cross_validate
     from tests.toys import TOY
 
     (run,) = cross_validate("lcnn", data=toy_data, out=tmp_path_factory.mktemp("runs") / "lcnn", overrides=TOY)

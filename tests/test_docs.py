@@ -13,11 +13,11 @@ import typer
 from numpy.random import default_rng
 
 from asc_dist.cli import app
-from asc_dist.crossval import cross_validate
 from asc_dist.data import synth
 from asc_dist.data.prepare import prepare
 from asc_dist.recipe import load
 from asc_dist.recipe.schema import Recipe
+from asc_dist.workflows.crossval import cross_validate
 from tests.toys import RATE, TOY, make_toy_data
 
 ROOT = Path(__file__).parent.parent

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import asc_dist
-from asc_dist import model_file
 from asc_dist.data.copy import Copy
-from asc_dist.job import Job
-from asc_dist.plan import plan_fold
-from asc_dist.runs import MODEL
+from asc_dist.data.seen import has_seen
+from asc_dist.engine.setup import FoldSetup
+from asc_dist.models import model_file
+from asc_dist.runs.folder import MODEL
+from asc_dist.runs.plan import plan_fold
 from tests.toys import TOY, flags, make_toy_data
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -97,7 +98,7 @@ def renamed(other_data, tmp_path):
 
 def test_fine_tuning_onto_other_classes_keeps_all_but_the_head(toy_run, toy_data, renamed, tmp_path):
     overrides = [*TOY, f"model.start_from={toy_run.path}", "train.epochs=6"]
-    fresh = Job.of(plan_fold("lcnn", 1, renamed, tmp_path / "run", overrides), torch.device("cpu")).classifier
+    fresh = FoldSetup.of(plan_fold("lcnn", 1, renamed, tmp_path / "run", overrides), torch.device("cpu")).classifier
     parent, weights = model_file.load(toy_run.fold(1).path / MODEL), fresh.network.state_dict()
     changed = [name for name, tensor in parent.network.state_dict().items() if not torch.equal(tensor, weights[name])]
     assert changed == ["head.weight", "head.bias"]
@@ -105,9 +106,9 @@ def test_fine_tuning_onto_other_classes_keeps_all_but_the_head(toy_run, toy_data
     fold = asc_dist.train_fold("lcnn", data=renamed, out=tmp_path / "run", overrides=overrides)
     tuned = model_file.load(fold.path / MODEL)
     assert tuned.classes == ["high", "low"] and fold.metrics()["accuracy"] == 1
-    assert [tuned.trained_on(clip) for clip in Copy(toy_data).clips] == list(
-        map(parent.trained_on, Copy(toy_data).clips)
-    )
+    assert [has_seen(tuned.seen_hashes, clip) for clip in Copy(toy_data).clips] == [
+        has_seen(parent.seen_hashes, clip) for clip in Copy(toy_data).clips
+    ]
 
 
 def test_a_parent_that_met_the_test_clips_or_has_other_features_is_refused(toy_run, toy_data, renamed, tmp_path):

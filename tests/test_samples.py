@@ -10,8 +10,8 @@ import pytest
 
 import asc_dist
 from asc_dist.data.copy import Copy
-from asc_dist.runs import SCORES, Run
-from asc_dist.scores import Scores
+from asc_dist.runs.folder import SCORES, Run
+from asc_dist.scoring.scores import Scores
 from tests.samples.make import layout
 
 

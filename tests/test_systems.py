@@ -1,4 +1,4 @@
-"""Every shipped recipe, and the taggers that guide some of them."""
+"""Every shipped recipe, and the taggers that tagger_embedding some of them."""
 
 import shutil
 
@@ -6,17 +6,20 @@ import numpy as np
 import pytest
 import torch
 
-from asc_dist import cache, model_file
-from asc_dist.classifier import Classifier
-from asc_dist.crossval import cross_validate, train_fold
+import asc_dist
+from asc_dist import audio
 from asc_dist.data.copy import Copy
 from asc_dist.data.prepare import prepare
+from asc_dist.engine import cache
 from asc_dist.errors import UserError
+from asc_dist.inference.recordings import in_copy
+from asc_dist.models import model_file
+from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.load import load, shipped_recipes
-from asc_dist.runs import MODEL, SCORES
-from asc_dist.scores import Scores
-from asc_dist.spectrograms import Spectrograms
-from tests.toys import TOY
+from asc_dist.runs.folder import MODEL, SCORES
+from asc_dist.scoring.scores import Scores
+from asc_dist.workflows.crossval import cross_validate, train_fold
+from tests.toys import RATE, TOY
 
 TINY = [*(key for key in TOY if key.startswith("features") and "scale" not in key and "normalise" not in key)]
 TINY += ["train.epochs=1", "train.batch_size=16", "augment.time_mask=4", "augment.band_mask=2"]
@@ -38,14 +41,13 @@ def small_ast(tmp_path_factory):
     return folder
 
 
-def rescore(classifier, source):
-    levels, guides = classifier.read(source)
-    clip = Spectrograms.of([levels], classifier.features.crop_frames, guides)
-    return classifier.score(clip, [0]).probabilities.mean(0)
+def probabilities(model, data, clip):
+    (prediction,) = next(model.stream([in_copy(Copy(data))[clip]]))
+    return np.array(list(prediction.probabilities.values()))
 
 
 def assert_reloads(fold, data):
-    again = rescore(model_file.load(fold.path / MODEL), Copy(data).audio(3))
+    again = probabilities(asc_dist.load(fold.path), data, 3)
     np.testing.assert_allclose(again, Scores.read(fold.path / SCORES).probabilities[3], atol=1e-5)
 
 
@@ -66,20 +68,35 @@ def test_the_tagging_system_depends_on_a_tagger_that_it_carries_frozen(tagger, t
     own = shutil.copytree(tagger, tmp_path / "tagger")
     fold = train_fold("tagging", data=toy_data, out=tmp_path / "run", overrides=[*TINY, f"model.tagger={own}"])
     shutil.rmtree(own)
-    classifier, sound = model_file.load(fold.path / MODEL), Copy(toy_data).audio(0)
+    model = asc_dist.load(fold.path)
+    classifier = model.members[0].classifier
     assert classifier.tagger.digest == model_file.load(tagger / "fold1" / MODEL).digest
-    before = rescore(classifier, sound)
+    before = probabilities(model, toy_data, 0)
     with torch.no_grad():
         classifier.tagger.network.hidden[3].bias += 5
-    assert abs(rescore(classifier, sound) - before).max() > 1e-4
+    assert abs(probabilities(model, toy_data, 0) - before).max() > 1e-4
+
+
+def test_a_tagger_guided_ensemble_predicts_and_exports_what_training_scored(tagger, toy_data, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    overrides = [*TINY, f"model.tagger={tagger}"]
+    (run,) = cross_validate("submission1", data=toy_data, out=tmp_path / "run", overrides=overrides, folds=[1])
+    scores, model = Scores.read(run.ensemble / SCORES), asc_dist.load(run.path)
+    files = [toy_data.parent / clip.filename for clip in scores.clips]
+    predicted = [list(prediction.probabilities.values()) for prediction in model.predict_all(files)]
+    np.testing.assert_allclose(predicted, scores.probabilities, atol=1e-4)
+    asc_dist.export(run.path, tmp_path / "model.onnx")
+    waves = np.stack([audio.read(file, RATE) for file in files])
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"waveform": waves})
+    np.testing.assert_allclose(exported, scores.probabilities, atol=1e-3)
 
 
 def test_tagger_outputs_are_computed_once(tagger, toy_data, monkeypatch):
     arguments = Copy(toy_data), load("lcnn", TINY).features, model_file.load(tagger / "fold1" / MODEL)
     first = cache.spectrograms(*arguments)
-    monkeypatch.delattr(Classifier, "guides")
-    assert torch.equal(cache.spectrograms(*arguments).guides, first.guides)
-    assert len(first.guides) == first.crop_counts.sum()
+    monkeypatch.delattr(Classifier, "forward")
+    assert torch.equal(cache.spectrograms(*arguments).tagger_embeddings, first.tagger_embeddings)
+    assert len(first.tagger_embeddings) == first.crop_counts.sum()
 
 
 def test_a_tagger_that_has_trained_on_a_folds_test_clips_is_refused(tagger, toy_data, tmp_path):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from asc_dist.cli import cluster, data, demo, ensemble, recipes, report, training, using
+from asc_dist.cli import cluster, data, demo, ensemble, inference, recipes, report, training
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.console import out, say
 
@@ -19,7 +19,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [training.train, training.cv, ensemble.ensemble],
     "Jobs": [cluster.status, cluster.cancel, cluster.profiles],
     "Results": [report.report],
-    "Use": [using.predict, using.evaluate, using.export, using.submission],
+    "Use": [inference.predict, inference.evaluate, inference.export, inference.submission],
 }
 for panel, commands in PANELS.items():
     for command in commands:

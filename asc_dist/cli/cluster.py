@@ -15,7 +15,7 @@ from asc_dist.system.console import out as stdout
 from asc_dist.system.files import DEFAULT_DATA
 
 if TYPE_CHECKING:
-    from asc_dist.cluster.status import Standing
+    from asc_dist.cluster.slurm.status import Status
 
 COLOURS = {"done": "green", "running": "cyan", "failed": "red", "requeued": "yellow", "queued": "yellow"}
 
@@ -30,15 +30,15 @@ def status(
     as_json: Annotated[bool, Option("--json", help="One JSON object a line, for scripts.")] = False,
 ) -> None:
     """Show each fold's state, progress, time left and score."""
-    from asc_dist.cluster.status import runs_at, standings, with_parts
-    from asc_dist.cluster.tickets import Queue
-    from asc_dist.runs import find_runs
+    from asc_dist.cluster.slurm.records import Queue
+    from asc_dist.cluster.slurm.status import statuses
+    from asc_dist.runs.resolve import find_runs, runs_at, with_parts
 
     if not (found := [run for path in runs for run in runs_at(path)] if runs else find_runs()):
         say("There are no runs in runs/. Name a run's folder, or start one with `asc-dist cv RECIPE`.")
     queue = Queue()
     for run in with_parts(found):
-        rows = standings(run, queue)
+        rows = statuses(run, queue)
         if as_json:
             stdout.file.writelines(json.dumps({"run": str(run.path), **asdict(row)}) + "\n" for row in rows)
             continue
@@ -48,7 +48,7 @@ def status(
             _show(row)
 
 
-def _show(row: "Standing") -> None:
+def _show(row: "Status") -> None:
     """Plain lines rather than a table, so that nothing is cut off and paths can be copied."""
     progress = f"{int(100 * row.progress)}%" if row.progress is not None else ""
     left = f"{duration(row.seconds_left)} left" if row.seconds_left else ""
@@ -64,10 +64,10 @@ def cancel(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, with their members and seeds.")],
 ) -> None:
     """End a run's jobs, after they have saved. The command that started them continues them."""
-    from asc_dist.cluster.cancel import cancel_runs
-    from asc_dist.runs import Run
+    from asc_dist.cluster.slurm.cancel import cancel_runs
+    from asc_dist.runs.resolve import open_run
 
-    for line in cancel_runs([Run.open(path) for path in runs]) or ["Nothing is queued or running there."]:
+    for line in cancel_runs([open_run(path) for path in runs]) or ["Nothing is queued or running there."]:
         stdout.print(line, soft_wrap=True)
 
 
@@ -75,7 +75,7 @@ def profiles(
     to: Annotated[Path | None, Option(metavar="DIR", help="Copy them there, with the job scripts, to edit.")] = None,
 ) -> None:
     """List or copy the shipped SLURM profiles."""
-    from asc_dist.cluster.profile import copy_shipped, load_profile, shipped_profiles
+    from asc_dist.cluster.slurm.profile import copy_shipped, load_profile, shipped_profiles
 
     listed = (f"{name:<15}{load_profile(path).description}" for name, path in shipped_profiles().items())
     for line in copy_shipped(to.expanduser()) if to else listed:
@@ -91,10 +91,10 @@ def cache(
     tasks: Tasks = None,
 ) -> None:
     """Compute the features that the folds will need."""
-    from asc_dist.cluster.tickets import read_tasks
-    from asc_dist.crossval import attempt_each
-    from asc_dist.job import warm_cache
-    from asc_dist.plan import make_plan
+    from asc_dist.cluster.slurm.records import read_tasks
+    from asc_dist.engine.setup import warm_cache
+    from asc_dist.runs.plan import make_plan
+    from asc_dist.workflows.crossval import attempt_each
 
     if tasks:
         folds = read_tasks(tasks)
@@ -119,13 +119,13 @@ def train(
     tasks: Tasks = None,
 ) -> None:
     """Train one fold on this job's nodes, and requeue the job if it is interrupted."""
-    from asc_dist.cluster.task import supervise
-    from asc_dist.cluster.tickets import read_tasks
+    from asc_dist.cluster.slurm.records import read_tasks
+    from asc_dist.cluster.slurm.task import supervise
 
     if tasks:
         folder = read_tasks(tasks)[fold]
     else:
-        from asc_dist.plan import plan_fold
+        from asc_dist.runs.plan import plan_fold
 
         folder = plan_fold(_needed([recipe] if recipe else None)[0], fold, data, out, overrides or ())
     supervise(folder, processes, requeues, rendezvous)
@@ -134,19 +134,20 @@ def train(
 @job.command()
 def gather(run: Path) -> None:
     """Make one run's ensemble. Each further seed has a job of its own."""
-    from asc_dist.cluster.tickets import gathered
-    from asc_dist.ensemble import gathering
-    from asc_dist.runs import Run
+    from asc_dist.cli.show.scores import show_ensemble
+    from asc_dist.cluster.slurm.records import gathered
+    from asc_dist.ensemble.gather import gather
+    from asc_dist.runs.resolve import open_run
 
-    gathering.show(gathering.gather([Run.open(run)]))
-    gathered(Run(run))
+    show_ensemble(gather([open_run(run)]))
+    gathered(open_run(run))
 
 
 @job.command()
 def node(fold: Path, processes: int = 1, nodes: int = 1, address: str = "127.0.0.1", port: int = 0) -> None:
     """Be one machine's part in training a fold that is already planned."""
     from asc_dist.cluster.launch import Nodes, launch
-    from asc_dist.runs import FoldFolder
+    from asc_dist.runs.folder import FoldFolder
 
     rank = int(os.environ["SLURM_PROCID"]) if nodes > 1 else 0
     try:

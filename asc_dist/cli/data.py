@@ -37,7 +37,7 @@ def prepare(
     split_column: Annotated[str | None, _column("Your own train and test lists, which become fold 1.")] = None,
 ) -> None:
     """Check audio and labels, and make the Hugging Face `datasets` copy that training reads."""
-    from asc_dist.data import summary
+    from asc_dist.cli.show import data as summary
     from asc_dist.data.prepare import prepare
 
     named = {

@@ -24,8 +24,8 @@ def ensemble(
     ] = None,
 ) -> None:
     """Fit SVMs on the embeddings of finished folds, and combine them into one ensemble."""
-    from asc_dist.ensemble.gathering import show
-    from asc_dist.ensemble.named import gather_named
+    from asc_dist.cli.show.scores import show_ensemble
+    from asc_dist.workflows.ensembles import gather_runs
 
-    for folder in gather_named(names or (), out, kernels or ()):
-        show(folder)
+    for folder in gather_runs(names or (), out, kernels or ()):
+        show_ensemble(folder)

@@ -21,13 +21,13 @@ def recipes(context: Context) -> None:
     from rich import box
     from rich.table import Table
 
-    from asc_dist.recipe.shelf import entries
+    from asc_dist.recipe.shipped import summaries
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("recipe", no_wrap=True)
     table.add_column("published", justify="right")
     table.add_column("description")
-    for name, published, description in entries():
+    for name, published, description in summaries():
         table.add_row(name, "" if published is None else f"{published:.1f}", description)
     out.print(table)
     out.print("\nPublished: the papers' accuracy (%) on DCASE2020's official test set.")
@@ -54,7 +54,7 @@ def copy(
     to: Annotated[Path, Argument(help="A new .toml file, or a folder.", show_default="here")] = Path(),
 ) -> None:
     """Copy a shipped recipe, to edit it. Nothing is overwritten."""
-    from asc_dist.recipe.shelf import copy_recipe
+    from asc_dist.recipe.shipped import copy_recipe
 
     path = copy_recipe(name, to)
     out.print(f"Edit {path}, then: {shlex.join(['asc-dist', 'cv', str(path)])}", soft_wrap=True)

@@ -1,16 +1,13 @@
 """The commands that train."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from asc_dist.cli.options import Data, Overrides, RecipeName
 from asc_dist.system.console import out as stdout
 from asc_dist.system.files import DEFAULT_DATA
-
-if TYPE_CHECKING:
-    from asc_dist.runs import FoldFolder
 
 Fold = Annotated[int, Option(metavar="K", help="The fold to train.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder.", show_default="runs/<recipe>")]
@@ -25,24 +22,24 @@ def train(
     processes: Annotated[int, Option(min=1, metavar="N", help="Share each batch among N GPUs or CPU processes.")] = 1,
 ) -> None:
     """Train one fold. Run it again to continue."""
-    from asc_dist.crossval import train_fold
+    from asc_dist.cli.show.scores import show_fold
+    from asc_dist.workflows.crossval import train_fold
 
-    _show(train_fold(recipe, fold, data=data, out=out, overrides=overrides or (), processes=processes))
+    show_fold(train_fold(recipe, fold, data=data, out=out, overrides=overrides or (), processes=processes))
 
 
 def launched(
     recipe: RecipeName, fold: Fold = 1, data: Data = DEFAULT_DATA, out: Out = None, overrides: Overrides = None
 ) -> None:
     """Train one fold, as one of the processes that `accelerate launch` started."""
-    from asc_dist.engine.processes import ignore_launchers_one_thread, is_main_process
-    from asc_dist.plan import plan_fold
-    from asc_dist.train import train_planned
+    from asc_dist.cli.show.scores import show_fold
+    from asc_dist.engine.distributed import ignore_launchers_one_thread, is_main_process
+    from asc_dist.workflows.crossval import train_fold
 
     ignore_launchers_one_thread()
-    folder = plan_fold(recipe, fold, data, out, overrides or ())
-    train_planned(folder)
+    folder = train_fold(recipe, fold, data=data, out=out, overrides=overrides or ())
     if is_main_process():
-        _show(folder)
+        show_fold(folder)
 
 
 def cv(
@@ -63,36 +60,26 @@ def cv(
     dry_run: Annotated[bool, Option("--dry-run", help="Print what would be done, and do nothing.")] = False,
 ) -> None:
     """Train every fold, then gather each recipe's ensemble. Run it again to continue."""
-    from asc_dist.cluster.profile import load_profile
-    from asc_dist.cluster.submit import Submission
-    from asc_dist.plan import make_plan
+    from asc_dist.cluster.slurm.profile import load_profile
+    from asc_dist.cluster.slurm.submit import Submitter
+    from asc_dist.runs.plan import make_plan
 
     profile = load_profile(slurm) if slurm is not None else None
     plan = make_plan(recipes, data, out, overrides or (), folds or (), seeds)
     if profile:
-        submission = Submission(plan, profile)
-        lines = submission.describe() if dry_run else submission.send()
+        submitter = Submitter(plan, profile)
+        lines = submitter.describe() if dry_run else submitter.send()
         stdout.file.writelines(f"{line}\n" for line in lines)
     elif dry_run:
         stdout.file.writelines(f"{line}\n" for line in plan.describe())
     else:
-        from asc_dist import crossval  # these import torch
-        from asc_dist.ensemble import gathering  # these import torch
+        from asc_dist.cli.show.scores import show_ensemble, show_fold
+        from asc_dist.workflows.crossval import carry_out
 
-        crossval.carry_out(plan)
+        carry_out(plan)
         for run in plan.gathers:
             if run in plan.ensembles():
-                gathering.show(run.ensemble)
+                show_ensemble(run.ensemble)
             else:
                 for fold in run.member_folds():
-                    _show(fold)
-
-
-def _show(fold: "FoldFolder") -> None:
-    metrics = fold.metrics()
-    name, form = ("lwlrap", ".3f") if "lwlrap" in metrics else ("accuracy", ".1%")
-    low, high = metrics[f"{name}_interval"]
-    score = f"{name} {metrics[name]:{form}} (95%: {low:{form}} to {high:{form}})"
-    kind = "synthetic test" if fold.origin()["synthetic"] else "test"
-    line = f"{fold.path}: {score}, log loss {metrics['log_loss']:.3f}, on {metrics['clips']:,} {kind} clips"
-    stdout.print(line, soft_wrap=True)
+                    show_fold(fold)

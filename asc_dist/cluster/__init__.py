@@ -1,0 +1,1 @@
+"""Starts, follows and ends processes, on this machine and on SLURM."""

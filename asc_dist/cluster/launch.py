@@ -1,28 +1,31 @@
-"""Trains one fold on several processes through `accelerate launch`, and turns however they end into one message.
+"""Trains one fold on several processes through torch's elastic launcher, and turns how they end into one message."""
 
-Each process runs this module, and leaves a note if it doesn't finish: a launcher reduces every exit status to 1.
-"""
-
-import json
 import logging
 import os
 import signal
 import socket
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-import torch
+from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError, ProcessFailure, get_error_handler
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
+from asc_dist.cluster import exit_status
+from asc_dist.engine import hardware
+from asc_dist.engine.checks import check_recipe
 from asc_dist.errors import Stopped, UserError
-from asc_dist.runs import FoldFolder
-from asc_dist.shares import check_share
+from asc_dist.runs.folder import FoldFolder
 from asc_dist.system.cpus import granted_cpus
-from asc_dist.system.signals import TERMINATED, explain_exit, handling
+from asc_dist.system.signals import handling
+
+Failures = dict[int, ProcessFailure]  # by rank
+REFUSAL = f"{UserError.__name__}: "  # how the launcher words one
 
 
 @dataclass(frozen=True)
@@ -38,74 +41,91 @@ class Nodes:
 def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
     """`processes` is for each machine."""
     if processes * nodes.count == 1 or fold.finished:
-        from asc_dist.train import train_planned
+        from asc_dist.engine.fold import train_planned
 
         train_planned(fold)
         return
-    if 0 < (gpus := torch.cuda.device_count()) < processes:
+    if 0 < (gpus := hardware.gpu_count()) < processes:
         raise UserError(f"{processes} processes need a GPU each, and there are {gpus}. Use fewer processes.")
-    check_share(fold.recipe().train.batch_size, processes * nodes.count, cuda=gpus > 0)
-    with TemporaryDirectory(prefix="asc-dist-") as scratch:
-        codes = _accelerate_launch(fold, processes, nodes, Path(scratch))
-        notes = {
-            path.suffix: path.read_text() for path in sorted(Path(scratch).glob("rank*"), key=os.path.getmtime)[::-1]
-        }
-    if not fold.finished and (codes is None or codes or notes):
-        try:
-            _report(fold, codes or {}, notes)
-        except Stopped:
-            if codes and nodes.count > 1:  # the other nodes would wait for this one, unless it fails and srun ends them
-                sys.exit(TERMINATED)
-            raise
-
-
-def _report(fold: FoldFolder, codes: dict[int, int], notes: dict[str, str]) -> None:
-    """When one process fails, the others lose their connection or are terminated. Name the cause, not those."""
-    killed = {rank: code for rank, code in codes.items() if code < 0 and -code not in (signal.SIGTERM, signal.SIGINT)}
-    if ".refused" in notes:
-        raise UserError(notes[".refused"])
-    if ".stopped" in notes or not (killed or notes or any(code > 0 for code in codes.values())):
-        raise Stopped(
-            notes.get(".stopped", f"{fold.path} keeps its last checkpoint. Run the same command to continue.")
+    check_recipe(fold.recipe(), processes * nodes.count, on_gpus=gpus > 0)
+    failures = run_processes(["-m", __name__, str(fold.path.absolute())], processes, nodes, fold.stop_file.touch)
+    if fold.finished:
+        return
+    if cause := cause_of(failures):
+        if any(is_silent(each) for each in failures.values()):
+            fold.error_file.unlink(missing_ok=True)  # it holds only another process's lost connection
+            fold.record_error(f"{cause}\n")
+        raise UserError(cause)
+    if failures and nodes.count > 1:  # the other nodes would wait for this one, unless it fails and srun ends them
+        sys.exit(exit_status.TERMINATED)
+    if nodes.rank == 0:
+        saved = (
+            f"is saved at step {log[-1]['step']:,}"
+            if (log := fold.log()) and not failures
+            else "keeps its last checkpoint"
         )
-    if ".crashed" in notes and not killed:
-        raise UserError(f"A process crashed.\n{notes['.crashed'].rstrip()}")
-    fold.error_file.unlink(missing_ok=True)
-    with fold.recording_errors():
-        rank, code = min((killed or codes).items())
-        raise UserError(explain_exit(f"Process {rank}", code))
+        raise Stopped(f"{fold.path} {saved}. Run the same command to continue.")
 
 
-def _accelerate_launch(fold: FoldFolder, processes: int, nodes: Nodes, scratch: Path) -> dict[int, int] | None:
-    """By rank, the exit status of those that failed, or None if the launcher itself was asked to stop."""
-    from accelerate.commands.launch import launch_command, launch_command_parser
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+def is_silent(failure: ProcessFailure) -> bool:
+    """Whether it died without a word, as under SIGKILL."""
+    return not isinstance(failure.message, dict) and not exit_status.is_orderly(failure.exitcode)
 
-    config = scratch / "config.json"  # or the user's default one would apply
-    config.write_text(json.dumps({"distributed_type": "MULTI_GPU", "num_processes": processes * nodes.count}))
-    options = {
-        "config_file": config,
-        "num_machines": nodes.count,
-        "machine_rank": nodes.rank,
-        "num_cpu_threads_per_process": os.environ.get("OMP_NUM_THREADS") or max(1, granted_cpus() // processes),
-        "main_process_port": 0,
-        "log_dir": scratch,
-    }
-    # --multi_gpu is what starts several processes, on CPUs too.
-    words = [*(f"--{name}={value}" for name, value in options.items()), "--multi_gpu", "--same_network"]
-    arguments = launch_command_parser().parse_args([*words, "-m", __name__, str(fold.path.absolute()), str(scratch)])
-    # torchrun takes over the other signals and passes them on, but doesn't give them back. USR1 would kill it.
+
+def cause_of(failures: Failures) -> str:
+    """When one process fails, the others lose their connection or are terminated. Name the cause, not those."""
+    in_order = sorted(failures.values(), key=lambda each: each.timestamp)
+    errors: list[Any] = [each.message for each in in_order if isinstance(each.message, dict)]
+    causes = [error["message"].removeprefix(REFUSAL) for error in errors if error["message"].startswith(REFUSAL)]
+    causes += [exit_status.explain(f"Process {rank}", f.exitcode) for rank, f in failures.items() if is_silent(f)]
+    causes += [f"A process crashed.\n{error['extraInfo']['py_callstack'].rstrip()}" for error in errors]
+    return causes[0] if causes else ""
+
+
+def run_processes(arguments: list[str], processes: int, nodes: Nodes, on_signal: Callable[[], object]) -> Failures:
+    """Run Python with these arguments in each of this machine's processes. Returns those that did not end well."""
+    from accelerate.utils import patch_environment
+
+    threads = os.environ.get("OMP_NUM_THREADS") or max(1, granted_cpus() // processes)
+    # The launcher takes over the other signals and passes them on, but doesn't give them back. USR1 would kill it.
     taken = (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-    with _rendezvous(nodes) as endpoint, _quiet(), handling(lambda *_: fold.stop_file.touch(), taken):
-        arguments.rdzv_endpoint = endpoint
+    with (
+        TemporaryDirectory(prefix="asc-dist-") as scratch,
+        _rendezvous(nodes) as endpoint,
+        _quiet(),
+        handling(lambda *_: on_signal(), taken),
+        patch_environment(omp_num_threads=threads),
+    ):
+        config = LaunchConfig(
+            min_nodes=nodes.count,
+            max_nodes=nodes.count,
+            nproc_per_node=processes,
+            logs_specs=DefaultLogsSpecs(scratch),
+            run_id="asc-dist",
+            rdzv_backend="static",
+            rdzv_endpoint=endpoint,
+            rdzv_configs={"rank": nodes.rank},
+            max_restarts=0,
+        )
         try:
-            launch_command(arguments)
+            elastic_launch(config, sys.executable)("-u", *arguments)
         except ChildFailedError as error:
-            return {rank: failure.exitcode for rank, failure in error.failures.items()}
-        except (SignalException, SystemExit):
-            return None
+            return error.failures
+        except SignalException:
+            pass
     return {}
+
+
+def as_launched(work: Callable[[], object]) -> int:
+    """The exit status of one process of `run_processes`. Any error goes to the launcher, and not to the terminal."""
+    try:
+        work()
+    except (Stopped, KeyboardInterrupt):
+        pass
+    except Exception as error:
+        get_error_handler().record_exception(UserError(error) if isinstance(error, UserError | OSError) else error)
+        return 1
+    return 0
 
 
 @contextmanager
@@ -137,24 +157,7 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _work(fold: FoldFolder, scratch: Path) -> int:
-    try:
-        from asc_dist.train import train_planned
-
-        train_planned(fold)
-        return 0
-    except KeyboardInterrupt:
-        return 0
-    except Stopped as stop:
-        kind, text = "stopped", str(stop)
-    except (UserError, OSError) as error:
-        kind, text = "refused", str(error)
-    except Exception:
-        kind, text = "crashed", traceback.format_exc()
-    with suppress(OSError):
-        (scratch / f"rank{os.environ['RANK']}.{kind}").write_text(text)
-    return int(kind != "stopped")
-
-
 if __name__ == "__main__":
-    sys.exit(_work(FoldFolder(Path(sys.argv[1])), Path(sys.argv[2])))
+    from asc_dist.engine.fold import train_planned
+
+    sys.exit(as_launched(lambda: train_planned(FoldFolder(Path(sys.argv[1])))))

@@ -1,7 +1,6 @@
 """Folds side by side on one machine, one on each GPU, which at these batch sizes wastes less than sharing one."""
 
 import os
-import signal
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -9,20 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 
-from asc_dist.cluster.task import node_command
+from asc_dist.cluster import exit_status
+from asc_dist.cluster.slurm.task import node_command
 from asc_dist.errors import Stopped
-from asc_dist.runs import FoldFolder
+from asc_dist.runs.folder import FoldFolder
 from asc_dist.system.console import say
 from asc_dist.system.cpus import granted_cpus
-from asc_dist.system.signals import TERMINATED, explain_exit, handling
-
-STOPS = (0, TERMINATED, -signal.SIGTERM, 128 + signal.SIGINT, -signal.SIGINT)
-
-
-def visible_gpus(count: int) -> list[str]:
-    """What CUDA_VISIBLE_DEVICES calls each of the `count` GPUs that this process sees."""
-    names = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [name.strip() for name in names.split(",")][:count] if names else [str(index) for index in range(count)]
+from asc_dist.system.signals import handling
 
 
 def train_side_by_side(folds: Sequence[FoldFolder], gpus: Sequence[str]) -> dict[FoldFolder, str]:
@@ -50,12 +42,12 @@ def train_side_by_side(folds: Sequence[FoldFolder], gpus: Sequence[str]) -> dict
             free.put(gpu)
         if fold.finished:
             return
-        if child.returncode in STOPS:
+        if exit_status.is_orderly(child.returncode):
             stop.set()
         elif fold.live:
             failures[fold] = "Another process is training it."
         else:
-            fold.record_error(failures.setdefault(fold, explain_exit("Training", child.returncode)) + "\n")
+            fold.record_error(failures.setdefault(fold, exit_status.explain("Training", child.returncode)) + "\n")
             with suppress(OSError, IndexError):  # a full disk keeps no cause
                 failures[fold] = fold.error_file.read_text().strip().splitlines()[-1]
 

@@ -1,0 +1,1 @@
+"""Sources, the data copy and folds."""

@@ -24,7 +24,7 @@ from asc_dist.system.files import atomic, check_format, read_json, write_json
 FORMAT = 1
 MANIFEST, INDEX, UNFINISHED = "copy.json", "clips.arrow", "unfinished.txt"
 BATCH_BYTES = 16 << 20
-Split = Literal["train", "test"]
+SplitName = Literal["train", "test"]
 
 _TEXT, _WHOLE, _REAL = ({"dtype": dtype, "_type": "Value"} for dtype in ("string", "int64", "float64"))
 _COLUMNS = {  # name: (Arrow type, `datasets` feature)
@@ -54,7 +54,7 @@ class Clip:
     location: str  # made from the digest where the source gives none
     device: str | None
     fold: int | None  # the user's own
-    split: Split | None  # the official lists
+    split: SplitName | None  # the official lists
     seconds: float
     digest: str  # of the audio file's bytes
 

@@ -16,10 +16,10 @@ from rich.filesize import decimal
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from asc_dist.data.catalogue import Archive, known, read_archive_table
-from asc_dist.data.entries import itemise
-from asc_dist.data.space import require_space
+from asc_dist.data.sources.entries import itemise
 from asc_dist.errors import UserError
 from asc_dist.system.console import progress, say
+from asc_dist.system.disk import require_space
 from asc_dist.system.files import sync
 
 ATTEMPTS = 8  # in a row, without getting further

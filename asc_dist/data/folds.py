@@ -71,7 +71,7 @@ def hold_out(clips: Sequence[Clip], indices: Sequence[int], fraction: float) -> 
     return sorted(set(indices) - set(held)), sorted(held)
 
 
-def deal(clips: Sequence[Clip], most: int) -> list[list[int]]:
+def assign(clips: Sequence[Clip], most: int) -> list[list[int]]:
     """Split the clips by location into `most` parts, balanced by class, or into fewer if the locations are fewer."""
     groups = _groups(clips, range(len(clips)))
     return groups if len(groups) <= most else _test_sets(clips, groups, most)
@@ -159,12 +159,12 @@ def _test_sets(clips: Sequence[Clip], groups: list[list[int]], count: int, where
             "Ask for fewer with --set cv.folds=N, or add recordings from more locations."
         )
     piles: list[list[int]] = [[] for _ in range(count if count > 1 else DEFAULT_COUNT)]
-    dealt = [Counter[str]() for _ in piles]
+    assigned = [Counter[str]() for _ in piles]
     total = _count(clips, (i for group in groups for i in group))
     for group in groups:
         counts = _count(clips, group)
-        overlap = [sum(n * pile[c] / total[c] ** 2 for c, n in counts.items()) for pile in dealt]
+        overlap = [sum(n * pile[c] / total[c] ** 2 for c, n in counts.items()) for pile in assigned]
         best = min(range(len(piles)), key=lambda k: (overlap[k], len(piles[k])))
         piles[best] += group
-        dealt[best].update(counts)
+        assigned[best].update(counts)
     return [sorted(pile) for pile in piles[:count]]

@@ -10,15 +10,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from asc_dist import audio
-from asc_dist.data import copy, dcase
-from asc_dist.data.columns import Columns
+from asc_dist.data import copy
 from asc_dist.data.copy import Clip, Copy
-from asc_dist.data.entries import MOST_LINES, Entry, check, itemise
-from asc_dist.data.sources import list_entries
-from asc_dist.data.space import require_space
+from asc_dist.data.sources import dcase
+from asc_dist.data.sources.columns import Columns
+from asc_dist.data.sources.detect import list_entries
+from asc_dist.data.sources.entries import MOST_LINES, Entry, check, itemise
 from asc_dist.errors import UserError
 from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.disk import require_space
 from asc_dist.system.files import write_bytes
 
 SHARD_BYTES = 256 << 20

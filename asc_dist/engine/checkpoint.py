@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from asc_dist.engine.learner import Learner
+from asc_dist.engine.step import Learner
 from asc_dist.engine.validation import Validation
 from asc_dist.errors import UserError
 from asc_dist.system import tensor_file

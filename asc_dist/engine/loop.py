@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 
 from asc_dist.engine.batches import Batches
-from asc_dist.engine.journal import Journal
-from asc_dist.engine.learner import Learner
-from asc_dist.engine.processes import Processes
+from asc_dist.engine.distributed import Processes
+from asc_dist.engine.logger import Logger
+from asc_dist.engine.step import Learner
 from asc_dist.engine.stop import StopRequest
 from asc_dist.engine.validation import Validation
 
@@ -16,7 +16,7 @@ def fit(
     batches: Batches,
     validation: Validation,
     processes: Processes,
-    journal: Journal,
+    logger: Logger,
     stop: StopRequest,
     save: Callable[[], None],
 ) -> bool:
@@ -24,7 +24,7 @@ def fit(
     schedule, saved_at = learner.schedule, time.monotonic()
     done, stopping = learner.step == schedule.steps or validation.exhausted, False
     while not (done or stopping):
-        journal.add(learner.learn(*batches.at(learner.step, processes.rank, processes.count)))
+        logger.add(learner.learn(*batches.at(learner.step, processes.rank, processes.count)))
 
         epoch_over = learner.step % schedule.per_epoch == 0
         figures = validation.end_epoch(learner.weights) if epoch_over and processes.is_main else {}
@@ -32,11 +32,11 @@ def fit(
             learner.step == schedule.steps or validation.exhausted,
             stop.asked,
             time.monotonic() - saved_at >= schedule.settings.checkpoint_seconds,
-            journal.due,
+            logger.due,
         )
         saving = done or stopping or save_due
         if epoch_over or line_due or saving:
-            journal.write(figures)
+            logger.write(figures)
         if saving:
             save()
             saved_at = time.monotonic()

@@ -7,7 +7,7 @@ from accelerate import Accelerator
 
 from asc_dist.errors import UserError, listing
 from asc_dist.recipe.schema import Recipe
-from asc_dist.runs import FoldFolder
+from asc_dist.runs.folder import FoldFolder
 
 
 @contextmanager
@@ -32,5 +32,5 @@ def tracking(accelerator: Accelerator, fold: FoldFolder, recipe: Recipe) -> Iter
     try:
         yield
     finally:
-        for tracker in accelerator.trackers:  # `end_training` would also part the processes
+        for tracker in accelerator.trackers:  # `end_training` would also shut the process group down
             tracker.finish()

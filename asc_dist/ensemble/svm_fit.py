@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.svm import SVC
 
 from asc_dist.data.copy import Clip
-from asc_dist.data.folds import deal
+from asc_dist.data.folds import assign
 from asc_dist.ensemble.svm import Machines, Svm, kernel_matrix
 from asc_dist.system.cpus import granted_cpus
 
@@ -31,7 +31,7 @@ def calibration_parts(clips: Sequence[Clip]) -> np.ndarray:
         locations[clip.label].add(clip.location)
     units = [clip if len(locations[clip.label]) > 1 else replace(clip, location=clip.digest) for clip in clips]
     parts = np.zeros(len(clips), int)
-    for number, rows in enumerate(deal(units, CALIBRATION_PARTS)):
+    for number, rows in enumerate(assign(units, CALIBRATION_PARTS)):
         parts[rows] = number
     return parts
 

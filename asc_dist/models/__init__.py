@@ -23,15 +23,15 @@ class _Whole(Network):
         self.module = module
         self.add_module("head", nn.Identity())
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         return self.module(crops)
 
 
-def build(settings: Model, classes: int, bands: int, frames: int, guide_size: int | None = None) -> Network:
+def build(settings: Model, classes: int, bands: int, frames: int, tagger_size: int | None = None) -> Network:
     kind = users_own(settings.name) if settings.is_users_own else NETWORKS[settings.name]
     options = settings.options or settings.model_dump(include={"attention", "dropout", "width"}, exclude_none=True)
     try:
-        network = kind(classes, bands, frames, *([guide_size] if guide_size else []), **options)
+        network = kind(classes, bands, frames, *([tagger_size] if tagger_size else []), **options)
     except (TypeError, ValueError) as error:
         raise UserError(f"{settings.name}(classes, bands, frames, **{options}) can't be built: {error}.") from error
     if not isinstance(network, nn.Module):

@@ -8,10 +8,10 @@ class Network(nn.Module):
 
     head: nn.Linear
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
-        """(batch, 1, bands, frames) -> (batch, embedding). A guided network also takes (batch, guide_size)."""
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
+        """(batch, 1, bands, frames) -> (batch, embedding). A guided network also takes (batch, tagger_size)."""
         raise NotImplementedError
 
-    def forward(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def forward(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         """(batch, 1, bands, frames) -> logits, (batch, classes)."""
-        return self.head(self.embed(crops, *guide))
+        return self.head(self.embed(crops, *tagger_embedding))

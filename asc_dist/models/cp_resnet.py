@@ -7,7 +7,7 @@ one and pools sooner. Its convolutions are dense, because depthwise ones are slo
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.fused import average, batch_norm, leaky_relu, max_pool
+from asc_dist.models.cpu.fused import average, batch_norm, leaky_relu, max_pool
 from asc_dist.models.residual import ConvNorm
 
 
@@ -53,5 +53,5 @@ class CPResNet(Network):
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(4 * width, classes)
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         return self.dropout(average(self.blocks(self.stem(crops))))

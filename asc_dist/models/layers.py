@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asc_dist.models.fused import average, gate_channels, stored
+from asc_dist.models.cpu.fused import average, gate_channels, stored
 
 REDUCTION = 16
 

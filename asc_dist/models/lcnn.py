@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.fused import (
+from asc_dist.models.cpu.fused import (
     average,
     batch_norm,
     gate_channels,
@@ -18,10 +18,10 @@ from asc_dist.models.fused import (
     peak,
     pool_channels,
 )
+from asc_dist.models.cpu.maxout import maxout
+from asc_dist.models.cpu.operators import usable
+from asc_dist.models.cpu.winograd import convolve
 from asc_dist.models.layers import SqueezeExcitation, bottleneck
-from asc_dist.models.maxout import maxout
-from asc_dist.models.operators import usable
-from asc_dist.models.winograd import convolve
 
 Attention = Literal["cbam", "se", "both", "none"]
 
@@ -98,6 +98,6 @@ class LCNN(Network):
         self.hidden = nn.Linear(32 * math.ceil((bands - 4) / 16) * math.ceil((frames + 12) / 16), 160)
         self.head = nn.Linear(80, classes)
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         x = self.blocks(self.stem(crops))
         return max_feature_map(self.hidden(self.dropout(x.flatten(1))))

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asc_dist.models.fused import batch_norm, leaky_relu
+from asc_dist.models.cpu.fused import batch_norm, leaky_relu
+from asc_dist.models.cpu.winograd import convolve
 from asc_dist.models.layers import SqueezeExcitation, convolve_patches
-from asc_dist.models.winograd import convolve
 
 Stride = tuple[int, int]
 

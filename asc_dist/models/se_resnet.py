@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.fused import average, leaky_relu
+from asc_dist.models.cpu.fused import average, leaky_relu
 from asc_dist.models.residual import ConvNorm, residual_stages
 
 SLOPE = 0.01
@@ -22,9 +22,9 @@ class SEResNet(Network):
         self.hidden = nn.Linear(WIDTH, WIDTH)
         self.head = nn.Linear(WIDTH, classes)
 
-    def features(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def features(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         """(batch, 1, bands, frames) -> (batch, 64, bands / 15, frames / 30)."""
         return self.blocks(leaky_relu(self.stem(crops), SLOPE))
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
-        return F.leaky_relu(self.hidden(average(self.features(crops, *guide))), SLOPE)
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
+        return F.leaky_relu(self.hidden(average(self.features(crops, *tagger_embedding))), SLOPE)

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.fused import leaky_relu
+from asc_dist.models.cpu.fused import leaky_relu
 from asc_dist.models.residual import ConvNorm, residual_stages
 
 
@@ -26,7 +26,7 @@ class Tagger(Network):
         )
         self.head = nn.Linear(16 * width, classes)
 
-    def embed(self, crops: Tensor, *guide: Tensor) -> Tensor:
+    def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         # ReLU commutes with pooling, and after it has a quarter of the values to pass over.
         x = leaky_relu(F.max_pool2d(self.stem(crops), 3, 2, 1), slope=0)
         # Not `amax`: compiled in bfloat16, its backward pass finds no value equal to the maximum, and gives NaN.

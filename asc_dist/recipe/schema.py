@@ -61,7 +61,14 @@ class Features(Spectrogram):
 
     @property
     def crop_frames(self) -> int:
-        return 1 + round(self.crop_seconds * self.sample_rate) // self.hop
+        return self.frames_in(self.crop_seconds)
+
+    def frames_in(self, seconds: float) -> int:
+        return 1 + round(seconds * self.sample_rate) // self.hop
+
+    def spectrogram_settings(self) -> dict[str, Any]:
+        """Equal for settings that give the same spectrogram."""
+        return self.model_dump(include=set(Spectrogram.model_fields))
 
     @model_validator(mode="after")
     def _long_enough(self) -> Self:

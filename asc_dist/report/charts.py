@@ -12,12 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
-from asc_dist.classifier import mean_per_clip
 from asc_dist.report.comparison import Comparison, Result
 from asc_dist.report.document import printable
-from asc_dist.runs import FoldFolder
-from asc_dist.scores import Scores
-from asc_dist.uncertainty import ALPHA, estimate
+from asc_dist.runs.folder import FoldFolder
+from asc_dist.scoring.intervals import ALPHA, estimate
+from asc_dist.scoring.scores import Scores, mean_per_clip
 
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -55,8 +54,8 @@ def comparison(compared: Comparison) -> Figure:
     right.axvline(0, color=INK, linewidth=0.6)
     right.tick_params(left=False)
     right.spines["left"].set_visible(False)
-    mixed = len({result.reading for result in results}) > 1
-    names = [_short(result.system.name) + f" ({result.reading})" * mixed for result in results]
+    mixed = len({result.output for result in results}) > 1
+    names = [_short(result.system.name) + f" ({result.output})" * mixed for result in results]
     left.set_yticks(range(len(results)), names)
     left.set(xlabel="lwlrap (%)" if results[0].multi_label else "Accuracy (%)", ylim=(len(results) - 0.5, -0.5))
     right.set_xlabel("Difference from the baseline (points)")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from asc_dist import metrics
 from asc_dist.data.copy import Clip
 from asc_dist.errors import UserError
-from asc_dist.report.systems import System, aligned, read_system
-from asc_dist.scores import Scores
-from asc_dist.uncertainty import Difference, Outcomes, difference, holm
+from asc_dist.report.systems import System, read_system
+from asc_dist.scoring import metrics
+from asc_dist.scoring.intervals import Difference, Outcomes, difference, holm
+from asc_dist.scoring.scores import Scores
 
 REAL_DEVICES = ("a", "b", "c")
 DCASE_DEVICE = re.compile(r"[abc]|s\d+")
@@ -23,10 +23,10 @@ DCASE_DEVICE = re.compile(r"[abc]|s\d+")
 
 @dataclass(frozen=True)
 class Result:
-    """One reading of a system, on some clips."""
+    """One output of a system, on some clips."""
 
     system: System
-    reading: str
+    output: str
     seeds: list[Scores]
 
     @property
@@ -107,15 +107,15 @@ class Comparison:
         gaps = [difference(result.outcomes, self.baseline.outcomes) for result in self.results[1:]]
         return [gap._replace(p=p) for gap, p in zip(gaps, holm([gap.p for gap in gaps]))]
 
-    def readings(self, result: Result) -> list[Result]:
-        """`result`, then its system's other reading of the same clips."""
-        filenames, others = [clip.filename for clip in result.clips], list(result.system.readings)[1:]
-        return [result, *(result_of(result.system, reading, filenames) for reading in others)]
+    def outputs(self, result: Result) -> list[Result]:
+        """`result`, then its system's other output of the same clips."""
+        filenames, others = [clip.filename for clip in result.clips], list(result.system.outputs)[1:]
+        return [result, *(result_of(result.system, output, filenames) for output in others)]
 
     def published(self, result: Result) -> float | None:
-        """The papers' figure, in percent, if it is for these clips and this reading."""
-        comparable = self.official and result.system.origin["data_name"] == "dcase2020"
-        return result.system.published if comparable and result.reading == result.system.reading else None
+        """The papers' figure, in percent, if it is for these clips and this output."""
+        published = result.system.published
+        return published.accuracy if published and self.official and result.output == published.output else None
 
 
 def compare(paths: list[Path]) -> Comparison:
@@ -137,12 +137,12 @@ def compare(paths: list[Path]) -> Comparison:
     is_official = bool(official) and official == first_fold and official <= common
     filenames = sorted(official if is_official else common)
     left_out = 0 if is_official else len(set.union(*scored) - common)
-    return Comparison([result_of(system, system.reading, filenames) for system in systems], is_official, left_out)
+    return Comparison([result_of(system, system.output, filenames) for system in systems], is_official, left_out)
 
 
-def result_of(system: System, reading: str, filenames: list[str]) -> Result:
-    seeds = system.readings[reading]
-    return Result(system, reading, [aligned(scores, filenames, sorted(seeds[0].classes)) for scores in seeds])
+def result_of(system: System, output: str, filenames: list[str]) -> Result:
+    seeds = system.outputs[output]
+    return Result(system, output, [scores.aligned(filenames, sorted(seeds[0].classes)) for scores in seeds])
 
 
 def _tell_apart(systems: list[System]) -> None:

@@ -73,7 +73,7 @@ def _details(result: Result, *, embed: bool, folded: bool) -> Section:
         parts.append(Chart(title, partial(charts.training, member), "The first seed's." * (len(result.seeds) > 1)))
     lines = [system.description.rstrip(".") + "."] if system.description else []
     if not result.multi_label:
-        lines.append(f"Figures are of the {result.reading} outputs, unless they say otherwise.")
+        lines.append(f"Figures are of the {result.output} outputs, unless they say otherwise.")
     if system.embedded and not embed:
         lines.append("A report on this run alone also has its t-SNE.")
     title = system.name if folded else "Details"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from asc_dist import model_file, models
-from asc_dist.recipe.schema import Features, Model
+from asc_dist import models
+from asc_dist.models import model_file
 from asc_dist.system import tensor_file
 
 BATCH_NORM_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
@@ -21,17 +21,17 @@ class Size(NamedTuple):
 
 def size_of(path: Path, trust_code: bool = False) -> Size:
     """Of the network in a model file, without its frozen tagger, which is never loaded."""
-    tensors, about = tensor_file.read(path, model_file.FORMAT)
-    model, features = Model.parse(about["model"], path), Features.parse(about["features"], path)
+    tensors, header = model_file.read(path)
+    model, features = header.model, header.features
     if model.is_users_own and not trust_code:
         stored = tensor_file.under("network", tensors)
         count = sum(tensor.numel() for name, tensor in stored.items() if not name.endswith(BATCH_NORM_STATISTICS))
         return Size(count, None, features.crop_seconds)
     # On a CPU our first layers are restated for speed, with more arithmetic. A user's code may need real values.
     with torch.random.fork_rng([]), torch.device("cpu" if model.is_users_own else "meta"), torch.no_grad():
-        guide_size, shape = about["guide_size"], (features.bands, features.crop_frames)
-        network = models.build(model, len(about["classes"]), *shape, guide_size).eval()
+        tagger_size, shape = header.tagger_size, (features.bands, features.crop_frames)
+        network = models.build(model, len(header.classes), *shape, tagger_size).eval()
         with FlopCounterMode(display=False) as counter:
-            network(torch.zeros(1, 1, *shape), *([torch.zeros(1, guide_size)] if guide_size else []))
+            network(torch.zeros(1, 1, *shape), *([torch.zeros(1, tagger_size)] if tagger_size else []))
     count = sum(parameter.numel() for parameter in network.parameters())
     return Size(count, counter.get_total_flops() // 2, features.crop_seconds)

@@ -1,21 +1,19 @@
 """Reads a run, a fold or an ensemble into what a report needs of it."""
 
-import os
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from asc_dist.ensemble import ensemble_file
-from asc_dist.ensemble.combining import join
+from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.ensemble.combine import join
 from asc_dist.errors import UserError, listing
-from asc_dist.runs import MODEL, RUN_FILE, SCORES, FoldFolder, Run
-from asc_dist.scores import Scores
-
-SOFTMAX, SVM = "softmax", "SVM"
+from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
+from asc_dist.runs.published import Published, published_for, stored_with
+from asc_dist.runs.resolve import EnsembleFolder, absolute, resolve, run_around
+from asc_dist.scoring.figures import SOFTMAX, SVM
+from asc_dist.scoring.scores import Scores
 
 
 @dataclass
@@ -24,9 +22,9 @@ class System:
     origin: dict[str, Any]  # `data_name`, `synthetic` and `fingerprint`
     name: str = ""
     description: str = ""
-    published: float | None = None
+    published: Published | None = None
     # How its probabilities were made -> its held-out clips, for each seed. The first is the one compared.
-    readings: dict[str, list[Scores]] = field(default_factory=dict)
+    outputs: dict[str, list[Scores]] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)  # one for each seed
     members: list[list[FoldFolder]] = field(default_factory=list)  # the folds of each network, for the first seed
     models: list[Path] = field(default_factory=list)  # one fold's
@@ -35,36 +33,28 @@ class System:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def reading(self) -> str:
-        return next(iter(self.readings))
+    def output(self) -> str:
+        return next(iter(self.outputs))
 
     @property
     def seeds(self) -> list[Scores]:
-        return self.readings[self.reading]
+        return self.outputs[self.output]
 
 
 def read_system(path: Path) -> System:
-    whole = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would lose the name that the user gave a link
-    in_run = (whole.parent / RUN_FILE).is_file()
-    if ensemble_file.is_ensemble(path):
-        system = _ensemble(path)
-    elif in_run and FoldFolder(whole).recipe_file.is_file():
-        system = _run(path, [Run(whole.parent)], [FoldFolder(whole).number])
-    else:
-        run = Run.open(path)
-        system = _run(path, run.seeds(), sorted({fold.number for fold in run.member_folds()}))
-        _add_svms(system, run)
-    system.name = f"{whole.parent.name}/{whole.name}" if in_run else whole.name
+    match resolve(path):
+        case EnsembleFolder():
+            system = _ensemble(path)
+        case FoldFolder() as fold:
+            system = _run(path, [fold.run], [fold.number])
+        case Run() as run:
+            system = _run(path, run.seeds(), sorted({fold.number for fold in run.member_folds()}))
+            _add_svms(system, run)
+        case _:
+            raise UserError(f"{path} is not a run folder. Name a run, or one of its folds or its ensemble.")
+    whole = absolute(path)
+    system.name = f"{whole.parent.name}/{whole.name}" if run_around(whole) else whole.name
     return system
-
-
-def aligned(scores: Scores, filenames: list[str], classes: list[str]) -> Scores:
-    """These clips and classes, in this order, without embeddings."""
-    row = {clip.filename: index for index, clip in enumerate(scores.clips)}
-    rows, columns = [row[name] for name in filenames], [scores.classes.index(name) for name in classes]
-    clips, probabilities = [scores.clips[index] for index in rows], scores.probabilities[np.ix_(rows, columns)]
-    nothing = np.zeros((0, 0), np.float32), np.zeros(len(rows), int)
-    return Scores(classes, clips, scores.is_test[rows], probabilities, *nothing, scores.multi_label)
 
 
 def _run(path: Path, seeds: list[Run], asked: list[int]) -> System:
@@ -76,7 +66,8 @@ def _run(path: Path, seeds: list[Run], asked: list[int]) -> System:
     if not numbers:
         raise UserError(f"{path} has no finished fold yet. `asc-dist status` shows how far it is.")
     members = [[member.fold(number) for number in numbers] for member in run.members()]
-    system = System(path, members[0][0].origin(), description=info["description"], published=info["published_accuracy"])
+    system = System(path, members[0][0].origin(), description=info["description"])
+    system.published = published_for(run, folds_of(run, numbers))
     system.members, system.models = members, [folds[0].path / MODEL for folds in members]
     ready = {seed: folds_of(seed, numbers) for seed in seeds if all(f.finished for f in folds_of(seed, numbers))}
     unfinished = [f"fold {number}" for number in asked if number not in numbers]
@@ -85,7 +76,7 @@ def _run(path: Path, seeds: list[Run], asked: list[int]) -> System:
     system.runs = [seed for seed in ready if _settings(ready[seed]) == _settings(ready[run])]
     if strangers := [seed.path.name for seed in ready if seed not in system.runs]:
         system.notes.append(f"Trained with other settings, and left out: {listing(strangers)}.")
-    system.readings[SOFTMAX] = [_softmax(system, ready[seed]) for seed in system.runs]
+    system.outputs[SOFTMAX] = [_softmax(system, ready[seed]) for seed in system.runs]
     return system
 
 
@@ -95,8 +86,8 @@ def _settings(folds: list[FoldFolder]) -> list[dict[str, Any]]:
 
 def _add_svms(system: System, run: Run) -> None:
     """The papers' submissions are SVM ensembles and their single systems are not, which decides what is compared."""
-    gathered = [seed for seed in system.runs if ensemble_file.finished(seed.ensemble)]
-    abouts = [ensemble_file.info(seed.ensemble) for seed in gathered]
+    gathered = [seed for seed in system.runs if ensemble_folder.finished(seed.ensemble)]
+    abouts = [ensemble_folder.info(seed.ensemble) for seed in gathered]
     folds = sorted(fold.number for member in system.members for fold in member)
     found = [
         Scores.read(seed.ensemble / SCORES)
@@ -105,31 +96,30 @@ def _add_svms(system: System, run: Run) -> None:
     ]
     is_submission = bool(run.info()["members"])
     if found:
-        system.readings = {SVM: found} | system.readings if is_submission else system.readings | {SVM: found}
-    if is_submission:
-        system.published = abouts[0]["published_accuracy"] if found else None
-    if not found and (is_submission or ensemble_file.is_ensemble(run.ensemble)):
+        system.outputs = {SVM: found} | system.outputs if is_submission else system.outputs | {SVM: found}
+    if is_submission and found:
+        system.published = stored_with(abouts[0])
+    if not found and (is_submission or ensemble_folder.is_ensemble(run.ensemble)):
         command = f"asc-dist ensemble {shlex.quote(str(run.path))}"
         system.notes.append(f"It has no SVMs for these folds, so only its softmax is shown. `{command}` fits them.")
 
 
 def _ensemble(path: Path) -> System:
-    about = ensemble_file.info(path)
+    about = ensemble_folder.info(path)
     members = about["members"]
-    system = System(path, about, readings={SVM: [Scores.read(path / SCORES)]})
+    system = System(path, about, outputs={SVM: [Scores.read(path / SCORES)]})
     system.description = f"{len(members)} member(s), with {' and '.join(about['kernels'])} SVMs"
     system.models = [path / member["folder"] / MODEL for member in members if member["fold"] == members[0]["fold"]]
-    if about["name"] not in {member["name"] for member in members}:  # a single system's figure is of its softmax
-        system.published = about["published_accuracy"]
+    system.published = stored_with(about)
     folds = [FoldFolder((path / member["source"]).resolve()) for member in members]
-    stamps = [ensemble_file.describe_member(path, 0, fold)["stamp"] for fold in folds if fold.finished]
+    stamps = [ensemble_folder.describe_member(path, 0, fold)["stamp"] for fold in folds if fold.finished]
     if stamps != [member["stamp"] for member in members]:
         system.notes.append("Its runs have moved or changed, so there are no softmax scores, curves or embeddings.")
         return system
     by_run = defaultdict(list)
     for fold in folds:
         by_run[fold.run].append(fold)
-    system.members, system.readings[SOFTMAX] = list(by_run.values()), [_softmax(system, folds)]
+    system.members, system.outputs[SOFTMAX] = list(by_run.values()), [_softmax(system, folds)]
     return system
 
 
@@ -147,7 +137,5 @@ def _held_out(system: System, fold: FoldFolder) -> Scores:
     held_out = scores.select(scores.is_test)
     for number in {clip.fold or 0 for clip in held_out.clips}:
         system.trained_devices.setdefault(number, set()).update(devices)
-        if number != fold.number:  # it votes on the official test set too, which the papers' other folds did not
-            system.published = None
     system.embedded = system.embedded or held_out
     return held_out

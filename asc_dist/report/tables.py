@@ -8,11 +8,11 @@ import numpy as np
 from asc_dist.report.comparison import Comparison, Result, result_of
 from asc_dist.report.document import Cell, Table
 from asc_dist.report.size import size_of
-from asc_dist.report.systems import SOFTMAX, SVM
-from asc_dist.uncertainty import ALPHA, Outcomes, estimate
+from asc_dist.scoring.figures import SOFTMAX, SVM, main_metric
+from asc_dist.scoring.intervals import ALPHA, Outcomes, estimate
 
 MOST_DEVICES, MOST_PAIRS, MOST_MISTAKES = 16, 5, 20
-READINGS = {
+OUTPUTS = {
     SOFTMAX: "Softmax: the networks' own outputs, as in the paper's Table 3.",
     SVM: "SVM: the ensemble of SVMs on their embeddings, as in the submissions.",
 }
@@ -20,16 +20,16 @@ NOTHING = Cell("")
 
 
 def measure(result: Result) -> str:
-    return "lwlrap" if result.multi_label else "accuracy"
+    return main_metric(result.multi_label)
 
 
 def scores(comparison: Comparison) -> Table:
-    results = [reading for result in comparison.results for reading in comparison.readings(result)]
+    results = [output for result in comparison.results for output in comparison.outputs(result)]
     rows = [
         {
             "run": Cell(result.system.name),
-            "from": NOTHING if result.multi_label else Cell(result.reading),
-            f"{measure(result)} %": replace(_figure(result.outcomes), strong=result.reading == result.system.reading),
+            "from": NOTHING if result.multi_label else Cell(result.output),
+            f"{measure(result)} %": replace(_figure(result.outcomes), strong=result.output == result.system.output),
             "log loss": Cell(f"{result.log_loss:.3f}"),
             "seeds": Cell(str(len(result.seeds))) if any(len(other.seeds) > 1 for other in results) else NOTHING,
             "SD": Cell(f"{100 * result.outcomes.per_seed().std(ddof=1):.1f}") if len(result.seeds) > 1 else NOTHING,
@@ -39,7 +39,7 @@ def scores(comparison: Comparison) -> Table:
     ]
     first = comparison.baseline
     notes = [] if first.multi_label else ["Accuracy is the mean over classes."]
-    notes += [text for name, text in READINGS.items() if any(row["from"].text == name for row in rows)]
+    notes += [text for name, text in OUTPUTS.items() if any(row["from"].text == name for row in rows)]
     notes += ["The rest of the report is about the first row of each run."] * (len(rows) > len(comparison.results))
     if len(comparison.results) == 1 and [row["from"].text for row in rows] == [SOFTMAX, SVM]:
         notes.append("`asc-dist predict` uses the SVMs. For their details, report on the run's ensemble folder.")
@@ -53,11 +53,11 @@ def scores(comparison: Comparison) -> Table:
 
 
 def differences(comparison: Comparison) -> Table:
-    mixed = len({result.reading for result in comparison.results}) > 1
+    mixed = len({result.output for result in comparison.results}) > 1
     rows = [
         {
             "run": Cell(result.system.name),
-            "from": Cell(result.reading) if mixed else NOTHING,
+            "from": Cell(result.output) if mixed else NOTHING,
             "points": Cell(f"{100 * gap.value:+.1f}", f"{100 * gap.low:+.1f} to {100 * gap.high:+.1f}"),
             "p": Cell("<0.001" if gap.p < 0.001 else f"{gap.p:.3f}"),
             "verdict": Cell("unclear") if gap.p >= ALPHA else Cell("higher" if gap.value > 0 else "lower", strong=True),
@@ -70,7 +70,7 @@ def differences(comparison: Comparison) -> Table:
     if any(len(result.seeds) == 1 for result in comparison.results):
         note += " With one seed, a verdict is about these trained models, not their recipes."
     first = comparison.baseline
-    title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.reading})'}"
+    title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.output})'}"
     return _table(title, rows, note, text_columns=2 if mixed else 1)
 
 
@@ -88,12 +88,12 @@ def device_groups(results: list[Result]) -> Table:
 
 def folds(result: Result) -> Table:
     system, rows = result.system, []
-    wholes = [result_of(system, name, [clip.filename for clip in system.seeds[0].clips]) for name in system.readings]
+    wholes = [result_of(system, name, [clip.filename for clip in system.seeds[0].clips]) for name in system.outputs]
     numbers = sorted({clip.fold or 0 for clip in wholes[0].clips})
     for number in [*numbers, None] if len(numbers) > 1 else []:
         keep = wholes[0].where(lambda clip, number=number: number in (None, clip.fold))  # type: ignore[misc]
         row = {"fold": Cell(str(number or "all")), "clips": Cell(f"{len(set(wholes[0].items[0][keep])):,}")}
-        names = [measure(whole) if whole.multi_label else whole.reading for whole in wholes]
+        names = [measure(whole) if whole.multi_label else whole.output for whole in wholes]
         rows.append(row | {name: _figure(whole.outcomes.select(keep)) for name, whole in zip(names, wholes)})
     official = any(clip.split == "test" for clip in wholes[0].clips)
     note = "The other folds have another mix of clips than the official test set, and may be easier." * official

@@ -52,3 +52,8 @@ def progress(title: str, total: float, done: int = 0) -> Iterator[Callable[..., 
 
     with display:
         yield advance
+
+
+def printable(text: str) -> str:
+    """A name's control characters would move the cursor or break the row."""
+    return "".join(ascii(char)[1:-1] if char < " " or "\x7f" <= char < "\xa0" else char for char in text)

@@ -10,6 +10,7 @@ from typing import Any
 from asc_dist.errors import UserError
 
 DEFAULT_DATA = Path("data/dcase2020")
+TAIL_BYTES = 8192
 
 
 def sync(path: Path) -> None:
@@ -64,3 +65,14 @@ def shipped(name: str) -> Path:
     """The `recipes` or `slurm` folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def tail(path: Path) -> list[str]:
+    """The last lines that aren't blank, however long the file is."""
+    try:
+        with path.open("rb") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()
+    except FileNotFoundError:
+        return []
+    return [line for line in (lines[1:] or lines if start else lines) if line.strip()]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-TERMINATED = 128 + signal.SIGTERM  # the exit status, as shells and srun give it
 
 
 @contextmanager
@@ -19,11 +18,3 @@ def handling(handler: Callable[..., object], numbers: tuple[int, ...] = SIGNALS)
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
-
-
-def explain_exit(what: str, code: int) -> str:
-    """A negative code is the signal that killed it."""
-    if code >= 0:
-        return f"{what} ended with status {code}. Its output has the cause."
-    hint = ", which often means too little memory" if -code == signal.SIGKILL else ""
-    return f"{what} was killed by signal {-code}{hint}. Run the same command to continue from the last checkpoint."

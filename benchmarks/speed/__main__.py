@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from asc_dist.engine.tuning import native_bfloat16
+from asc_dist.engine.hardware import native_bfloat16
 from asc_dist.system.cpus import granted_cpus
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.speed.rows import ROWS, Row

@@ -16,8 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from asc_dist.classifier import best_torch_device
-from asc_dist.engine.tuning import native_bfloat16
+from asc_dist.engine.hardware import default_torch_device, native_bfloat16
 from asc_dist.models import NETWORKS
 from asc_dist.recipe.load import load
 from asc_dist.system.cpus import granted_cpus
@@ -31,11 +30,11 @@ GUIDE = 64  # the embedding of the narrow tagger that the benchmark trains
 
 def plain_training(source: str, *settings: str, stock: bool = False) -> Figures:
     """Only the step, on one batch that is on the device already."""
-    recipe, place = load(source, settings), best_torch_device()
+    recipe, place = load(source, settings), default_torch_device()
     batch, bands, frames = recipe.train.batch_size, recipe.features.bands, recipe.features.crop_frames
-    guide = [torch.randn(batch, GUIDE, device=place)] if recipe.model.tagger else []
+    tagger_embedding = [torch.randn(batch, GUIDE, device=place)] if recipe.model.tagger else []
     model = getattr(plain_models, NETWORKS[recipe.model.name].__name__)(
-        CLASSES, bands, frames, *[GUIDE] * len(guide)
+        CLASSES, bands, frames, *[GUIDE] * len(tagger_embedding)
     ).to(place)
     forward, bfloat16 = model, stock and native_bfloat16(place) and recipe.train.precision != "float32"
     if stock:
@@ -47,7 +46,7 @@ def plain_training(source: str, *settings: str, stock: bool = False) -> Figures:
     for _ in range(warm + timed):
         start = time.perf_counter()
         with torch.autocast(place.type, torch.bfloat16, bfloat16):
-            loss = F.cross_entropy(forward(crops, *guide), labels)
+            loss = F.cross_entropy(forward(crops, *tagger_embedding), labels)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -79,7 +78,7 @@ def librosa_features(folder: str) -> Figures:
 
 @torch.no_grad()
 def plain_scoring(folder: str, count: str) -> Figures:
-    place = best_torch_device()
+    place = default_torch_device()
     model = plain_models.LCNN(CLASSES, 128, 251).to(place).eval()
     mel = torchaudio.transforms.MelSpectrogram(44_100, 2048, 1764, 882, window_fn=torch.hamming_window).to(place)
 

@@ -20,7 +20,7 @@ import psutil
 import soundfile
 import torch
 
-from asc_dist.runs import Run
+from asc_dist.runs.folder import Run
 
 ASC_DIST = [sys.executable, "-m", "asc_dist"]
 CUDA = torch.cuda.is_available()
@@ -77,6 +77,11 @@ def elapsed(*arguments: Word) -> Result:
     return Result(time.perf_counter() - start, watch([*ASC_DIST, *arguments])[1])
 
 
+def changed(module: str, assignment: str) -> list[str]:
+    """The asc-dist command with one of a module's names replaced, to see what a method is worth."""
+    return [sys.executable, "-c", f"import {module}, asc_dist.cli; {module}.{assignment}; asc_dist.cli.main()"]
+
+
 def flags(settings: Sequence[str]) -> list[str]:
     return [word for setting in settings for word in ("--set", setting)]
 
@@ -107,7 +112,9 @@ class Bench:
         watch([*ASC_DIST, "train", recipe, "--data", self.data, "--out", run, *flags(["train.epochs=1", *settings])])
         return run / "fold1"
 
-    def training(self, recipe: str, settings: Sequence[str] = (), processes: int = 1) -> Result:
+    def training(
+        self, recipe: str, settings: Sequence[str] = (), processes: int = 1, program: Sequence[str] = ASC_DIST
+    ) -> Result:
         """Start `asc-dist train` on the recipe's whole schedule, and read the speed from its log."""
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             fold = Run(Path(folder)).fold(1)
@@ -121,6 +128,6 @@ class Bench:
                     return False
                 return (lines[-1]["step"] - lines[0]["step"]) * fold.recipe().train.batch_size >= TIMED_CLIPS
 
-            command = [*ASC_DIST, "train", recipe, "--data", self.data, "--out", folder, "--processes", processes]
+            command = [*program, "train", recipe, "--data", self.data, "--out", folder, "--processes", processes]
             _, peak = watch([*command, *flags(settings)], enough)
             return Result(statistics.median(line["clips_per_second"] for line in warm()), peak)

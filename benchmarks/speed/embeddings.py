@@ -3,7 +3,7 @@
 import numpy as np
 
 from asc_dist.data.copy import Clip
-from asc_dist.scores import Scores
+from asc_dist.scoring.scores import Scores
 from benchmarks.speed.bench import CLASSES
 
 SIZE, CROPS, CLIPS_A_LOCATION, TEST_CLIPS = 80, 3, 20, 1000

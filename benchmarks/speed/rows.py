@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.bench import CLIPS, CUDA, Bench, Result, elapsed, reported, task
+from benchmarks.speed.bench import CLIPS, CUDA, Bench, Result, changed, elapsed, reported, task
 
 OURS, CLIPS_A_SECOND = "asc-dist", "clips/s"
 UNTUNED = {
@@ -57,14 +57,16 @@ def float32(bench: Bench) -> Iterator[Row]:
     if not CUDA:
         row = _training(bench, "LCNN training in float32", "lcnn", ["train.precision=float32"])
         row.contenders["stock switches"] = partial(task, "stock_training", "lcnn", "train.precision=float32")
+        direct = changed("asc_dist.models.cpu.winograd", "_pays = lambda *_: False")
+        row.contenders["asc-dist, without Winograd"] = partial(row.contenders[OURS], program=direct)
         yield row
 
 
 def networks(bench: Bench) -> Iterator[Row]:
     yield _training(bench, "SE-ResNet training", "resnet")
     yield _training(bench, "CP-ResNet training (`fast`)", "fast")
-    guide = bench.finished("tagger", "model.width=4")
-    yield _training(bench, "Tagging system training", "tagging", [f"model.tagger={guide}"])
+    tagger_embedding = bench.finished("tagger", "model.width=4")
+    yield _training(bench, "Tagging system training", "tagging", [f"model.tagger={tagger_embedding}"])
 
 
 def tagger(bench: Bench) -> Iterator[Row]:

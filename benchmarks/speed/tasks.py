@@ -13,16 +13,14 @@ from unittest.mock import patch
 import torch
 
 import asc_dist
-from asc_dist import cache
 from asc_dist.data.copy import Copy
-from asc_dist.engine.learner import Learner
-from asc_dist.ensemble import (
-    ensemble_file,
-    gathering,
-    svm_fit,  # noqa: F401 (so that importing it is not timed)
-)
+from asc_dist.engine import cache
+from asc_dist.engine.step import Learner
+from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.ensemble import svm_fit  # noqa: F401 (so that importing it is not timed)
+from asc_dist.ensemble.gather import gather as gather_runs
 from asc_dist.recipe.load import load
-from asc_dist.runs import SCORES, Run
+from asc_dist.runs.folder import SCORES, Run
 from benchmarks.speed import baselines
 from benchmarks.speed.baselines import Figures
 from benchmarks.speed.bench import CUDA, WARM_STEPS
@@ -52,7 +50,7 @@ def gather(fold: str, path: str, crops: str) -> Figures:
     run = Run(Path(shutil.copytree(Path(fold).parent, path)))
     overlapping(int(crops)).write(run.fold(1).path / SCORES)
     start = time.perf_counter()
-    accuracy = ensemble_file.metrics(gathering.gather([run]))["accuracy"]
+    accuracy = ensemble_folder.metrics(gather_runs([run]))["accuracy"]
     return {"value": time.perf_counter() - start, "note": f"accuracy {accuracy:.1%}"}
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from asc_dist.crossval import train_fold
-from asc_dist.runs import Run
+from asc_dist.runs.folder import Run
+from asc_dist.workflows.crossval import train_fold
 from tests.cluster.tools import ROOT, STEERED
 from tests.toys import flags
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from asc_dist.crossval import cross_validate, train_fold
 from asc_dist.data.prepare import prepare
 from asc_dist.errors import Stopped, UserError
-from asc_dist.plan import make_plan
-from asc_dist.runs import SCORES, Run
-from asc_dist.scores import Scores
+from asc_dist.runs.folder import SCORES, Run
+from asc_dist.runs.plan import make_plan
+from asc_dist.scoring.scores import Scores
+from asc_dist.workflows.crossval import cross_validate, train_fold
 from tests import plugins
 from tests.cluster.tools import (
     STEERED,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from asc_dist.cluster.profile import load_profile, seconds, shipped_profiles
+from asc_dist.cluster.slurm.profile import load_profile, seconds, shipped_profiles
 
 
 @pytest.fixture

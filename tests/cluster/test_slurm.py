@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from asc_dist.cluster import slurm
-from asc_dist.runs import Run
+from asc_dist.cluster.slurm import commands as slurm
+from asc_dist.runs.folder import Run
 from tests.cluster.tools import ROOT, assert_same_weights, attempts, listening, mark, processes_of, ranks_of, wait_for
 
 pytestmark = pytest.mark.slurm
@@ -106,6 +106,8 @@ def test_four_folds_and_their_gather_job_finish_once_as_submitted(submit, run, s
     assert {row["state"] for row in status(run).values()} == {"queued"}
     assert "4 fold(s) are already queued" in submit(recipe=recipe).stdout
     assert "SLURM job" in command("train", recipe, *toy).stderr
+    launched = subprocess.run([sys.executable, "-m", "asc_dist.train", recipe, *toy], capture_output=True, text=True)
+    assert launched.returncode == 1 and "SLURM job" in launched.stderr
     recipe.write_text('extends = "lcnn"\n[train]\nseed = 8\n')
     assert "train.seed = 7 (now 8)" in submit(recipe=recipe, fails=True).stderr
     Path("go").touch()

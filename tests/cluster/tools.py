@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from asc_dist.runs import MODEL
+from asc_dist.runs.folder import MODEL
 from tests.toys import TOY
 
 ROOT = Path(__file__).parents[2]

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from asc_dist.data import dcase
 from asc_dist.data.copy import Clip
 from asc_dist.data.folds import hold_out, make_folds
 from asc_dist.data.prepare import prepare
+from asc_dist.data.sources import dcase
 from asc_dist.errors import UserError
 
 

@@ -11,10 +11,11 @@ import datasets
 import pytest
 
 from asc_dist import audio
-from asc_dist.data import entries, summary
+from asc_dist.cli.show import data as summary
 from asc_dist.data import prepare as preparing
 from asc_dist.data.copy import Copy
 from asc_dist.data.prepare import prepare
+from asc_dist.data.sources import entries
 from asc_dist.errors import UserError
 
 NAMES = [f"{label}/{i}.wav" for label in ("bus", "park") for i in range(6)]

@@ -72,8 +72,8 @@ def test_balancing_still_reaches_every_clip_of_a_large_class():
 @pytest.mark.parametrize("shift", [False, True])
 def test_only_a_shifted_crop_wraps_round_its_clips_end(shift):
     _, batches = parts(overrides=[*UNMIXED, "features.normalise=none", f"augment.shift={shift}"])
-    levels, frames = batches.spectrograms.levels, int(batches.spectrograms.lengths[0])
-    levels.copy_((torch.arange(len(levels)) % frames)[:, None])
+    log_mel, frames = batches.spectrograms.log_mel, int(batches.spectrograms.lengths[0])
+    log_mel.copy_((torch.arange(len(log_mel)) % frames)[:, None])
     crops = torch.cat([batches.at(step)[0] for step in range(3)])
     assert (crops.diff(dim=3) < 0).any() == shift
 

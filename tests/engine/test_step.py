@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from asc_dist.augment import Augmenter
-from asc_dist.classifier import Classifier
+from asc_dist.engine.acceleration import Acceleration
 from asc_dist.engine.batches import Batches
-from asc_dist.engine.learner import Learner
 from asc_dist.engine.optim import Schedule
-from asc_dist.engine.tuning import Tuning
+from asc_dist.engine.step import Learner
+from asc_dist.features.augment import Augmenter
+from asc_dist.features.crops import Spectrograms
+from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.load import load
-from asc_dist.spectrograms import Spectrograms
 from tests.toys import TOY
 
 CPU = torch.device("cpu")
@@ -23,14 +23,14 @@ def parts(name="lcnn", overrides=TOY, torch_device=CPU, labels=tuple(range(3)) *
     clips = [torch.randint(-2000, 2000, (frames, features.bands), generator=random).short() for _ in labels]
     spectrograms = Spectrograms.of(clips, features.crop_frames)
     if guided:
-        guides = torch.randn(spectrograms.crop_counts.sum(), 5, generator=random)
-        spectrograms = Spectrograms.of(clips, features.crop_frames, guides)
+        tagger_embeddings = torch.randn(spectrograms.crop_counts.sum(), 5, generator=random)
+        spectrograms = Spectrograms.of(clips, features.crop_frames, tagger_embeddings)
     torch.manual_seed(0)
-    classifier = Classifier(features, recipe.model, list("abc"), guide_size=5 if guided else None).place(torch_device)
+    classifier = Classifier(features, recipe.model, list("abc"), tagger_size=5 if guided else None).place(torch_device)
     augmenter = Augmenter(recipe.augment, classifier.front_end)
-    truth, moved = np.eye(3, dtype=bool)[list(labels)], spectrograms.moved_if_they_fit(torch_device)
+    truth, moved = np.eye(3, dtype=bool)[list(labels)], spectrograms.to(torch_device)
     batches = Batches(moved, range(len(labels)), truth, augmenter, recipe, torch_device)
-    return Learner(classifier.network, Schedule(recipe.train, batches.per_epoch), Tuning(torch_device)), batches
+    return Learner(classifier.network, Schedule(recipe.train, batches.per_epoch), Acceleration(torch_device)), batches
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone():
@@ -55,14 +55,14 @@ def test_balancing_draws_each_class_equally_often():
     assert (sum(batches.at(step)[1].sum(0) for step in range(30)) - 80).abs().max() < 10
 
 
-def test_guides_are_mixed_along_with_their_clips():
+def test_tagger_embeddings_are_mixed_along_with_their_clips():
     _, batches = parts("tagging", [*TOY, "augment.mixup=5"])
-    batches.spectrograms.guides[:, :3] = batches.targets.repeat_interleave(
+    batches.spectrograms.tagger_embeddings[:, :3] = batches.targets.repeat_interleave(
         torch.tensor(batches.spectrograms.crop_counts), 0
     )
-    _, targets, guides = batches.at(0)
+    _, targets, tagger_embeddings = batches.at(0)
     assert 0 < targets[0].max() <= 1 and (targets % 1).any()
-    torch.testing.assert_close(guides[:, :3], targets)
+    torch.testing.assert_close(tagger_embeddings[:, :3], targets)
 
 
 def test_the_schedule_is_torchs_warm_restarts_and_stretches_to_end_at_the_floor():
@@ -100,11 +100,11 @@ def test_a_step_on_the_meta_device_meets_no_cpu_tensor_and_reads_nothing_back(na
     assert learner.learn(*batches.at(0)).is_meta
 
 
-def test_tuning_follows_the_hardware_and_the_runs_length():
+def test_acceleration_follows_the_hardware_and_the_runs_length():
     settings, gpu = load("lcnn", ["train.precision=float32"]).train, torch.device("cuda")
-    assert [Tuning.choose(settings, CPU, 1, steps, 128 * 251).compile for steps in (20, 5000)] == [False, True]
-    assert [Tuning.choose(settings, gpu, count, 10**6, 1).sync_batch_norm for count in (1, 2)] == [False, True]
-    assert not Tuning.choose(settings, CPU, 2, 1, 1).sync_batch_norm
+    assert [Acceleration.choose(settings, CPU, 1, steps, 128 * 251).compile for steps in (20, 5000)] == [False, True]
+    assert [Acceleration.choose(settings, gpu, count, 10**6, 1).sync_batch_norm for count in (1, 2)] == [False, True]
+    assert not Acceleration.choose(settings, CPU, 2, 1, 1).sync_batch_norm
 
 
 @pytest.mark.gpu
@@ -134,10 +134,10 @@ class Peaks(torch.nn.Module):
 def test_a_users_maximum_keeps_its_gradient_when_compiled_in_bfloat16():
     torch.manual_seed(0)
     network, crops, grads = Peaks(), torch.randn(4, 1, 8, 8), []
-    tuning = Tuning(torch.device("cpu"), bfloat16=True, compile=True)
-    compiled = tuning.accelerate(network, [crops], users_own=True)
+    acceleration = Acceleration(torch.device("cpu"), bfloat16=True, compile=True)
+    compiled = acceleration.accelerate(network, [crops], users_own=True)
     for forward in (network, compiled):
-        with tuning.autocast():
+        with acceleration.autocast():
             grads += torch.autograd.grad(forward(crops).sum(), network.conv.weight)
     assert compiled is not network
     torch.testing.assert_close(*grads, atol=0.1, rtol=0.05)

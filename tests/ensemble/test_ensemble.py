@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 import torch
 
-from asc_dist import metrics
-from asc_dist.crossval import cross_validate
 from asc_dist.data import synth
 from asc_dist.data.prepare import prepare
-from asc_dist.ensemble import ensemble_file, gathering, svm_fit
-from asc_dist.ensemble.combining import Vote, combine, svm_probabilities
+from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.ensemble import svm_fit
+from asc_dist.ensemble.combine import Vote, combine, svm_probabilities
+from asc_dist.ensemble.gather import gather
 from asc_dist.errors import UserError
-from asc_dist.runs import MODEL, SCORES, Run
-from asc_dist.scores import Scores
+from asc_dist.runs.folder import MODEL, SCORES, Run
+from asc_dist.runs.resolve import open_run
+from asc_dist.scoring import metrics
+from asc_dist.scoring.scores import Scores, mean_per_clip
+from asc_dist.workflows.crossval import cross_validate
 from tests.toys import CLASSES, TOY, flags, make_toy_data
 
 QUICK = [*TOY, "train.epochs=1"]
@@ -27,7 +30,7 @@ QUICK = [*TOY, "train.epochs=1"]
 def run(toy_run, tmp_path, monkeypatch):
     """runs/lcnn, in the working folder."""
     monkeypatch.chdir(tmp_path)
-    return Run.open(shutil.copytree(toy_run.path, "runs/lcnn"))
+    return open_run(shutil.copytree(toy_run.path, "runs/lcnn"))
 
 
 @pytest.fixture(scope="module")
@@ -67,18 +70,18 @@ def contents(folder):
 def by_the_rule(folder):
     """Each clip's SVM and softmax votes, from members whose own record shows that they never met its location."""
     svm, softmax = {}, {}
-    for member, about in zip(ensemble_file.load(folder), ensemble_file.info(folder)["members"]):
+    for member, about in zip(ensemble_folder.load(folder), ensemble_folder.info(folder)["members"]):
         scores = scores_of(folder / about["source"])
-        votes = svm_probabilities(member.svms, scores.embeddings, scores.crop_counts)
+        votes = mean_per_clip(svm_probabilities(member.svms, scores.embeddings), scores.crop_counts)
         for clip, vote, plain in zip(scores.clips, votes, scores.probabilities):
-            if not member.classifier.trained_on(clip):
+            if not member.trained_on(clip):
                 svm.setdefault(clip.filename, []).append(vote)
                 softmax.setdefault(clip.filename, []).append(plain)
     return svm, softmax
 
 
 def test_cv_ends_in_an_ensemble(toy_run):
-    figures, scores = ensemble_file.metrics(toy_run.ensemble), scores_of(toy_run.ensemble)
+    figures, scores = ensemble_folder.metrics(toy_run.ensemble), scores_of(toy_run.ensemble)
     assert (figures["clips"], figures["scored_on"], figures["kernels"]) == (48, "held-out clips", ["rbf", "sigmoid"])
     assert figures["accuracy"] == figures["pooled_accuracy"] > 0.9
     assert metrics.summarise(scores).items() <= figures.items()
@@ -95,8 +98,8 @@ def test_cv_ends_in_an_ensemble(toy_run):
     ("names", "official_votes"), [(["plain"], 1), (["held"], 2), (["plain", "other"], 2), (["other", "held"], 3)]
 )
 def test_a_clip_is_scored_only_by_members_that_never_trained_on_its_location(official, tmp_path, names, official_votes):
-    folder = gathering.gather([official[name] for name in names], tmp_path)
-    (svm, softmax), scores, figures = by_the_rule(folder), scores_of(folder), ensemble_file.metrics(folder)
+    folder = gather([official[name] for name in names], tmp_path)
+    (svm, softmax), scores, figures = by_the_rule(folder), scores_of(folder), ensemble_folder.metrics(folder)
     assert [clip.filename for clip in scores.clips] == sorted(svm)
     np.testing.assert_allclose(scores.probabilities, [np.mean(svm[name], 0) for name in sorted(svm)], atol=1e-5)
     assert {len(svm[clip.filename]) for clip in scores.clips if clip.split == "test"} == {official_votes}
@@ -107,14 +110,14 @@ def test_a_clip_is_scored_only_by_members_that_never_trained_on_its_location(off
 
 
 def test_fold_ones_figure_comes_from_its_members_alone(official):
-    held, plain = (ensemble_file.metrics(official[name].ensemble) for name in ("held", "plain"))
+    held, plain = (ensemble_folder.metrics(official[name].ensemble) for name in ("held", "plain"))
     assert held["folds"]["1"]["log_loss"] == pytest.approx(plain["log_loss"]) != held["log_loss"]
 
 
 def test_without_fold_one_the_headline_is_not_called_official(official, tmp_path):
     run = Run(shutil.copytree(official["plain"].path, tmp_path / "run"))
     edit(run.path / "run.json", folds=[2])
-    assert ensemble_file.metrics(gathering.gather([run]))["scored_on"] == "held-out clips"
+    assert ensemble_folder.metrics(gather([run]))["scored_on"] == "held-out clips"
 
 
 @pytest.mark.parametrize(
@@ -130,7 +133,7 @@ def test_the_published_figure_is_kept_only_where_it_compares(official, tmp_path,
     run = Run(shutil.copytree(official[name].path, tmp_path / "run"))
     edit(run.path / "run.json", published_accuracy=70.4)
     edit(run.fold(1).path / "origin.json", data_name=data)
-    assert ensemble_file.info(gathering.gather([run], None, kernels))["published_accuracy"] == (70.4 if kept else None)
+    assert ensemble_folder.info(gather([run], None, kernels))["published_accuracy"] == (70.4 if kept else None)
 
 
 def test_labels_that_only_the_location_predicts_score_near_chance(tmp_path):
@@ -139,9 +142,9 @@ def test_labels_that_only_the_location_predicts_score_near_chance(tmp_path):
     data = make_toy_data(tmp_path, locations=12, pitch=lambda scene, place: pitches[scene, place])
     settings = [*TOY, "features.bands=48", "augment.band_mask=0", "train.epochs=3", "cv.folds=2", "ensemble.c=100.0"]
     (run,) = cross_validate("lcnn", data=data, out=tmp_path / "run", overrides=settings)
-    figures = ensemble_file.metrics(run.ensemble)
+    figures = ensemble_folder.metrics(run.ensemble)
     assert figures["accuracy"] < 0.55 and figures["softmax"]["accuracy"] < 0.55
-    for member in ensemble_file.load(run.ensemble):  # a leak would show: the SVMs know their own locations by heart
+    for member in ensemble_folder.load(run.ensemble):  # a leak would show: the SVMs know their own locations by heart
         known = (scores := scores_of(run.fold(member.fold).path)).select(~scores.is_test)
         decisions = member.svms["rbf"].decisions(torch.from_numpy(known.embeddings))
         truth = np.repeat(metrics.targets(known.clips, CLASSES).argmax(1), known.crop_counts)
@@ -181,17 +184,17 @@ def test_clips_and_classes_are_joined_by_name(run):
     other = Run(shutil.copytree(run.path, run.path.with_name("other")))
     for fold in other.folds():
         rewrite(fold, reverse)
-    both = gathering.gather([other, run])
-    assert len(ensemble_file.info(both)["members"]) == 8
+    both = gather([other, run])
+    assert len(ensemble_folder.info(both)["members"]) == 8
     assert scores_of(both).clips == scores_of(run.ensemble).clips
     np.testing.assert_allclose(scores_of(both).probabilities, scores_of(run.ensemble).probabilities, atol=0.01)
-    softmax = [ensemble_file.metrics(folder)["softmax"]["log_loss"] for folder in (both, run.ensemble)]
+    softmax = [ensemble_folder.metrics(folder)["softmax"]["log_loss"] for folder in (both, run.ensemble)]
     assert softmax[0] == pytest.approx(softmax[1])
 
 
 def test_a_class_absent_from_a_fold_shifts_no_other(run):
     rewrite(run.fold(1), lambda s: s.select(test or c.label != "bus" for c, test in zip(s.clips, s.is_test)))
-    scores = scores_of(gathering.gather([run])).test_set(1)
+    scores = scores_of(gather([run])).test_set(1)
     assert (scores.probabilities[:, 0] == 0).all()
     assert all(CLASSES[p.argmax()] == c.label for c, p in zip(scores.clips, scores.probabilities) if c.label != "bus")
 
@@ -208,14 +211,14 @@ def test_test_clips_have_no_part_in_fitting_or_calibration(run):
 
     before = contents(run.ensemble / "members")
     rewrite(run.fold(1), spoil)
-    assert ensemble_file.metrics(gathering.gather([run]))["folds"]["1"]["per_class"].keys() == {"bus"}
+    assert ensemble_folder.metrics(gather([run]))["folds"]["1"]["per_class"].keys() == {"bus"}
     assert contents(run.ensemble / "members") == before
 
 
 def test_calibration_holds_out_whole_locations(run, monkeypatch):
     calls, fit = [], svm_fit.fit
     monkeypatch.setattr(svm_fit, "fit", lambda *arguments: calls.append(arguments) or fit(*arguments))
-    gathering.gather([run], kernels=["rbf"])
+    gather([run], kernels=["rbf"])
     for fold, (_, _, parts, *_) in zip(run.folds(), calls, strict=True):
         train = (scores := scores_of(fold.path)).select(~scores.is_test)
         locations = np.repeat([clip.location for clip in train.clips], train.crop_counts)
@@ -226,8 +229,8 @@ def test_a_moved_ensemble_predicts_without_its_run_or_scikit_learn(run, tmp_path
     shutil.move(run.ensemble, "moved")
     shutil.rmtree("runs")
     script = (
-        "import sys, pathlib, torch; sys.modules['sklearn'] = None; from asc_dist.ensemble import ensemble_file\n"
-        "members = ensemble_file.load(pathlib.Path('moved'))\n"
+        "import sys, pathlib, torch; sys.modules['sklearn'] = None; from asc_dist.ensemble import folder\n"
+        "members = folder.load(pathlib.Path('moved'))\n"
         "print(round(sum(svm(torch.ones(1, 80)).sum().item() for m in members for svm in m.svms.values())))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "8\n"
@@ -235,7 +238,7 @@ def test_a_moved_ensemble_predicts_without_its_run_or_scikit_learn(run, tmp_path
 
 def test_gathering_imports_no_model(run):
     (run.fold(1).path / MODEL).write_bytes(b"only copied")
-    assert (gathering.gather([run]) / "members/1" / MODEL).read_bytes() == b"only copied"
+    assert (gather([run]) / "members/1" / MODEL).read_bytes() == b"only copied"
 
 
 def test_repeating_fits_nothing_unless_an_input_changed_or_a_file_is_lost(run, command):
@@ -249,23 +252,23 @@ def test_repeating_fits_nothing_unless_an_input_changed_or_a_file_is_lost(run, c
 
 
 def test_a_stale_ensemble_is_not_read_as_finished(run, tmp_path):
-    snapshot = gathering.gather([run], tmp_path / "snapshot")
+    snapshot = gather([run], tmp_path / "snapshot")
     edit(run.fold(2).path / "metrics.json", log_loss=9.0)
-    assert ensemble_file.finished(snapshot) and not ensemble_file.finished(run.ensemble)
+    assert ensemble_folder.finished(snapshot) and not ensemble_folder.finished(run.ensemble)
     with pytest.raises(UserError, match=r"out of date.*fold2.*asc-dist ensemble runs/lcnn"):
-        ensemble_file.load(run.ensemble)
-    assert ensemble_file.finished(gathering.gather([run]))
+        ensemble_folder.load(run.ensemble)
+    assert ensemble_folder.finished(gather([run]))
 
 
 @pytest.mark.parametrize("moves", range(5))
 def test_an_ensemble_cut_short_while_moving_in_is_unfinished_and_can_be_redone(run, monkeypatch, moves):
     steps = iter(range(moves, -1, -1))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ensemble_file, "sync", lambda _: 1 / next(steps))
-        gathering.gather([run], kernels=["rbf"])
+        patch.setattr(ensemble_folder, "sync", lambda _: 1 / next(steps))
+        gather([run], kernels=["rbf"])
     with pytest.raises(UserError, match="no finished ensemble"):
-        ensemble_file.load(run.ensemble)
-    assert ensemble_file.metrics(gathering.gather([run], kernels=["rbf"]))["kernels"] == ["rbf"]
+        ensemble_folder.load(run.ensemble)
+    assert ensemble_folder.metrics(gather([run], kernels=["rbf"]))["kernels"] == ["rbf"]
 
 
 def test_out_never_touches_other_files(run, command, tmp_path):
@@ -279,7 +282,7 @@ def test_out_never_touches_other_files(run, command, tmp_path):
 
 
 def test_the_command_shows_the_softmax_ensemble_and_says_that_the_data_is_synthetic(run, command):
-    printed, figures = command("ensemble", run.path).stdout, ensemble_file.metrics(run.ensemble)
+    printed, figures = command("ensemble", run.path).stdout, ensemble_folder.metrics(run.ensemble)
     expected = [x for f in (figures, figures["softmax"]) for x in (f"{f['accuracy']:.1%}", f"{f['log_loss']:.3f}")]
     assert ["held-out", "clips", "48", *expected] in [line.split() for line in printed.splitlines()]
     assert "fold 4" in printed and "synthetic" in printed
@@ -298,13 +301,13 @@ def test_mistakes_on_the_command_line(run, command):
 
 def test_a_recipe_gathers_existing_runs_and_shared_members_count_once(run, command, tmp_path):
     assert command("ensemble", "submission3").returncode == 0
-    about = ensemble_file.info(tmp_path / "runs/submission3/ensemble")
+    about = ensemble_folder.info(tmp_path / "runs/submission3/ensemble")
     assert (about["name"], about["kernels"], about["published_accuracy"]) == ("submission3", ["rbf"], None)
     assert [member["source"] for member in about["members"]] == [f"../../lcnn/fold{k}" for k in (1, 2, 3, 4)]
     shutil.copytree(run.path, "runs/copy")
     before = contents(run.path)
     assert command("ensemble", "runs/submission3", "runs/lcnn", "runs/copy").returncode == 0
-    assert len(ensemble_file.load(tmp_path / "runs/submission3+lcnn+copy")) == 4
+    assert len(ensemble_folder.load(tmp_path / "runs/submission3+lcnn+copy")) == 4
     assert contents(run.path) == before
 
 
@@ -312,7 +315,7 @@ def test_each_seed_is_gathered_on_its_own(toy_data, tmp_path, command):
     arguments = ["--data", toy_data, "--out", tmp_path / "run", "--fold", 1, "--seeds", 2, *flags(QUICK)]
     assert command("cv", "lcnn", *arguments).stdout.count("1 member(s)") == 2
     assert command("ensemble", tmp_path / "run", "--out", tmp_path / "out").returncode == 0
-    sources = [[m["source"] for m in ensemble_file.info(tmp_path / name)["members"]] for name in ("out", "out/seed1")]
+    sources = [[m["source"] for m in ensemble_folder.info(tmp_path / name)["members"]] for name in ("out", "out/seed1")]
     assert sources == [["../run/fold1"], ["../../run/seed1/fold1"]]
 
 
@@ -332,7 +335,7 @@ def test_awkward_labels_stay_text(run):
                 s, classes=list(names.values()), clips=[replace(c, labels=(names[c.label],)) for c in s.clips]
             ),
         )
-    assert set(ensemble_file.metrics(gathering.gather([run]))["per_class"]) == set(names.values())
+    assert set(ensemble_folder.metrics(gather([run]))["per_class"]) == set(names.values())
     with (run.ensemble / "predictions.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert list(rows[0])[3:] == ["'=1+1", names["tram"], "label (class)"]

@@ -1,6 +1,6 @@
 import pytest
 
-from asc_dist.models import fused
+from asc_dist.models.cpu import fused
 
 
 @pytest.fixture(params=["eager", "for the compiler"])

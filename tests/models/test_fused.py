@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asc_dist.models import fused
+from asc_dist.models.cpu import fused
 from asc_dist.models.lcnn import Stem
 
 pytestmark = pytest.mark.usefixtures("formulas")

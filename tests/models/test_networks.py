@@ -1,11 +1,11 @@
-"""Each network against its plain statement."""
+"""Each network against its reference implementation."""
 
 import pytest
 import torch
 from torch import nn
 
-from asc_dist.models import fused
 from asc_dist.models.cp_resnet import CPResNet
+from asc_dist.models.cpu import fused
 from asc_dist.models.lcnn import LCNN
 from asc_dist.models.se_resnet import SEResNet
 from asc_dist.models.tagger import Tagger
@@ -20,7 +20,7 @@ NETWORKS = {
     "lcnn-both": (LCNN, {"attention": "both"}),
     "lcnn-none": (LCNN, {"attention": "none"}),
     "se-resnet": (SEResNet, {}),
-    "tagging": (TaggingNet, {"guide_size": GUIDE}),
+    "tagging": (TaggingNet, {"tagger_size": GUIDE}),
     "tagger": (Tagger, {"width": 4}),
     "cp-resnet": (CPResNet, {"width": 8, "dropout": 0.2}),
 }
@@ -29,7 +29,7 @@ every_architecture = pytest.mark.parametrize("name", ["lcnn-both", "se-resnet", 
 
 
 def build(name, bands=36, frames=40, dtype=torch.float64):
-    """A network and its plain statement, from one seed."""
+    """A network and its reference implementation, from one seed."""
     kind, settings = NETWORKS[name]
     pair = []
     for statement in (kind, getattr(plain_models, kind.__name__)):
@@ -43,8 +43,8 @@ def masked_batch(name, bands=36, frames=40, dtype=torch.float64, size=3):
     crops = torch.randn(size, 1, bands, frames, generator=generator, dtype=dtype)
     crops[0, :, bands // 4 : bands // 2] = 0
     crops[1:, :, :, frames // 3 :] = 0
-    guide = torch.randn(size, GUIDE, generator=generator, dtype=dtype)
-    return (crops, guide) if name == "tagging" else (crops,)
+    tagger_embedding = torch.randn(size, GUIDE, generator=generator, dtype=dtype)
+    return (crops, tagger_embedding) if name == "tagging" else (crops,)
 
 
 def step(model, batch):
@@ -70,7 +70,7 @@ def without_dropout(*models):
 @every_network
 @pytest.mark.parametrize(("bands", "frames"), [(36, 40), (37, 45)])
 @pytest.mark.usefixtures("formulas")
-def test_matches_the_plain_statement(name, bands, frames):
+def test_matches_the_reference(name, bands, frames):
     ours, plain = build(name, bands, frames)
     batch = masked_batch(name, bands, frames)
     torch.testing.assert_close(step(ours, batch), step(plain, batch))
@@ -126,17 +126,17 @@ def assert_compiles(ours, plain, backend):
     torch.testing.assert_close(step(compiled, batch), step(plain, batch), atol=2e-4, rtol=1e-3)
 
 
-def test_compiled_lcnn_block_matches_the_plain_statement():
+def test_compiled_lcnn_block_matches_the_reference():
     ours, plain = build("lcnn-both", dtype=torch.float32)
     assert_compiles([ours.stem, ours.blocks[0]], list(plain)[:12], "inductor")
 
 
-def test_traced_residual_block_matches_the_plain_statement():
+def test_traced_residual_block_matches_the_reference():
     ours, plain = build("se-resnet", dtype=torch.float32)
     assert_compiles([ours.stem, ours.blocks[3]], [*plain.body[:2], plain.body[4][0]], "aot_eager")
 
 
-def test_traced_cp_resnet_matches_the_plain_statement():
+def test_traced_cp_resnet_matches_the_reference():
     ours, plain = build("cp-resnet", dtype=torch.float32)
     assert_compiles([ours.stem, ours.blocks[0]], list(plain)[:6], "aot_eager")
 
@@ -174,10 +174,10 @@ def test_smallest_lcnn():
         LCNN(10, 4, 251)
 
 
-def test_tagging_output_depends_on_the_guide():
+def test_tagging_output_depends_on_the_tagger_embedding():
     model = build("tagging")[0].eval()
-    crops, guide = masked_batch("tagging")
-    assert not torch.allclose(model(crops, guide), model(crops, guide.flip(0)))
+    crops, tagger_embedding = masked_batch("tagging")
+    assert not torch.allclose(model(crops, tagger_embedding), model(crops, tagger_embedding.flip(0)))
 
 
 def test_tagger_takes_any_number_of_frames():
@@ -208,7 +208,7 @@ def test_exports_with_a_dynamic_batch(name):
 
 @pytest.mark.gpu
 @every_network
-def test_matches_the_plain_statement_on_a_gpu(name):
+def test_matches_the_reference_on_a_gpu(name):
     ours, plain = build(name, 37, 45)
     without_dropout(ours, plain)
     batch = [tensor.cuda() for tensor in masked_batch(name, 37, 45)]

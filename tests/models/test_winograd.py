@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from asc_dist.models.winograd import convolve
+from asc_dist.models.cpu.winograd import convolve
 
 
 def both_ways(x, weight, bias, reference_dtype):

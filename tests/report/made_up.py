@@ -4,11 +4,12 @@ import shutil
 
 import numpy as np
 
-from asc_dist import metrics
 from asc_dist.data.copy import Clip
 from asc_dist.recipe.load import load
-from asc_dist.runs import METRICS, MODEL, SCORES, Run, write_stored
-from asc_dist.scores import Scores
+from asc_dist.runs import training_log
+from asc_dist.runs.folder import METRICS, MODEL, SCORES, Run, write_stored
+from asc_dist.scoring import metrics
+from asc_dist.scoring.scores import Scores
 
 
 def make_clips(classes, devices=("a", "b"), locations=6, folds=2, official=False, unseen=()):
@@ -28,7 +29,7 @@ def make_run(path, model, clips, *, skill=2.0, seed=0, folds=(1, 2), recipe="lcn
     classes, random = sorted({label for clip in clips for label in clip.labels}), np.random.default_rng(seed)
     origin = {"data": "nowhere", "data_name": None, "synthetic": False, "fingerprint": "made up"} | origin
     run, truth = Run(path), metrics.targets(clips, classes)
-    run.ask(path.name, load(recipe), list(folds), origin)
+    run.register(path.name, load(recipe), list(folds), origin)
     places = np.unique([clip.location for clip in clips], return_inverse=True)[1]
     shared = np.random.default_rng(0).normal(0, 0.7, (places.max() + 1, len(classes)))[places]
     multi_label = any(len(clip.labels) > 1 for clip in clips)
@@ -41,6 +42,8 @@ def make_run(path, model, clips, *, skill=2.0, seed=0, folds=(1, 2), recipe="lcn
         scores.write(fold.path / SCORES)
         shutil.copy(model, fold.path / MODEL)
         for epoch in range(1, 6):
-            fold.append_log({"step": 4 * epoch, "epoch": epoch, "loss": 1 / epoch + random.random() / 9, "lr": 1e-3})
+            training_log.append(
+                fold.log_file, {"step": 4 * epoch, "epoch": epoch, "loss": 1 / epoch + random.random() / 9, "lr": 1e-3}
+            )
         write_stored(fold.path / METRICS, metrics.summarise(scores.test_set(fold.number), intervals=False))
     return run

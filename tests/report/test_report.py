@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from asc_dist import model_file
-from asc_dist.classifier import Classifier
-from asc_dist.ensemble import ensemble_file
+from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import UserError
+from asc_dist.models import model_file
+from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.load import load
 from asc_dist.report.comparison import compare
 from asc_dist.report.contents import contents
 from asc_dist.report.document import Table
 from asc_dist.report.size import size_of
-from asc_dist.runs import METRICS, MODEL, SCORES
-from asc_dist.scores import Scores
-from asc_dist.uncertainty import difference, holm
+from asc_dist.runs.folder import METRICS, MODEL, SCORES
+from asc_dist.scoring.intervals import difference, holm
+from asc_dist.scoring.scores import Scores
 from tests.report.made_up import make_clips, make_run
 
 CLASSES = ["bus", "metro", "park", "tram"]
@@ -66,7 +66,7 @@ def column(document, title, name):
 
 def test_a_real_run_gets_its_tables_and_a_page_that_needs_nothing_else(toy_run, command, tmp_path):
     run = shutil.copytree(toy_run.path, tmp_path / "lcnn")
-    result, figures = command("report", run), ensemble_file.metrics(run / "ensemble")
+    result, figures = command("report", run), ensemble_folder.metrics(run / "ensemble")
     for name, own in {"SVM": figures, "softmax": figures["softmax"]}.items():
         assert re.search(rf"lcnn +{name} +{100 * own['accuracy']:.1f} \(.*\) +{own['log_loss']:.3f}", result.stdout)
     assert max(len(line) for line in result.stdout.splitlines() if "ynthetic" not in line and "/" not in line) <= 80

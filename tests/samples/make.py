@@ -14,9 +14,9 @@ import soundfile
 
 import asc_dist
 from asc_dist import models
-from asc_dist.plan import plan_fold
+from asc_dist.engine.fold import train_planned
 from asc_dist.recipe.schema import Model
-from asc_dist.train import train_planned
+from asc_dist.runs.plan import plan_fold
 from tests.toys import RATE, TOY
 
 SETTINGS = [*TOY, "features.crop_seconds=0.1", "model.name=cp_resnet", "model.width=2", "train.batch_size=4"]

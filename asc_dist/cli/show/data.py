@@ -1,0 +1,98 @@
+"""What a copy holds, and what about it could mislead."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from statistics import median
+
+from rich import box
+from rich.table import Table
+
+from asc_dist.data.copy import Clip, Copy
+from asc_dist.data.sources.entries import grouped, itemise
+from asc_dist.errors import listing
+from asc_dist.system.console import duration, out
+
+MOST_ROWS = 100
+IMBALANCE_WORTH_NOTING = 3
+
+
+def show(copy: Copy) -> None:
+    for line in overview(copy):
+        out.print(line, soft_wrap=True)
+    if copy.classes:
+        out.print(_classes(copy))
+    for note in notes(copy):
+        out.print(f"Note: {note}", soft_wrap=True)
+
+
+def overview(copy: Copy) -> Iterator[str]:
+    clips, lengths = copy.clips, [clip.seconds for clip in copy.clips]
+    kind = " of synthetic audio" if copy.synthetic else f" of {copy.name}" if copy.name else ""
+    yield f"{copy.path}: {len(clips):,} clips{kind}, {duration(sum(lengths))} in all"
+    yield f"Durations: {min(lengths):,.2f} s to {max(lengths):,.2f} s, median {median(lengths):,.2f} s"
+    if sizes := Counter(label for clip in clips for label in clip.labels).values():
+        several = ", several to a clip" if copy.multi_label else ""
+        yield f"Classes: {len(sizes):,}{several}; imbalance {max(sizes) / min(sizes):,.1f} (largest / smallest)"
+    if copy.has_locations:
+        yield f"Locations: {len({clip.location for clip in clips if clip.has_location}):,}"
+    if any(clip.device for clip in clips):
+        yield f"Devices: {_tally(clip.device or 'unknown' for clip in clips)}"
+    if any(clip.fold is not None for clip in clips):
+        yield f"The table's folds: {_tally(clip.fold for clip in clips)}"
+    if any(clip.split for clip in clips):
+        sides = Counter(clip.split for clip in clips)
+        yield f"Official split: {sides['train']:,} train, {sides['test']:,} test, {sides[None]:,} in neither"
+
+
+def notes(copy: Copy) -> Iterator[str]:
+    clips = copy.clips
+    if copy.skipped:
+        lines = [f"{name} {reason}" for name, reason in copy.skipped.items()]
+        yield f"{len(lines):,} file(s) were left out:{itemise(lines)}"
+    if not copy.classes:
+        yield "There are no labels, so this copy is for prediction only. If the table has them, use --label-column."
+        return
+    if not copy.has_locations:
+        yield (
+            "There is no location column, so folds can only be by file. If some clips come from one recording or "
+            "place, scores will be too high: give the table a `location` column, or name yours with --location-column."
+        )
+    if copies := [group for group in grouped(clips, lambda clip: clip.digest) if len(group) > 1]:
+        pairs = (" = ".join(clip.filename for clip in group[:3]) for group in copies)
+        yield f"Some files are identical, and a fold never trains on a copy of a test clip: {listing(pairs, 5)}."
+        if disputed := [group[0].filename for group in copies if len({clip.labels for clip in group}) > 1]:
+            yield f"Identical files have different labels: {listing(disputed, 5)}."
+    if not copy.multi_label and (joined := [name for name in copy.classes if "," in name]):
+        yield f"{joined[0]!r} is one class. If commas separate several labels, use --tags-column."
+    members = _members(copy)
+    if len(members) < 2:
+        yield "There is one class, and training needs two or more."
+    if lonely := [name for name, group in members.items() if len({clip.location for clip in group}) < 2]:
+        yield f"A class with one location or file can't be both learnt and tested in a fold: {listing(lonely)}."
+    by_size = sorted(members, key=lambda name: len(members[name]))
+    if len(members[by_size[-1]]) >= IMBALANCE_WORTH_NOTING * len(members[by_size[0]]):
+        yield f"The classes are imbalanced, from {by_size[0]} up to {by_size[-1]}. Accuracy is the mean over classes."
+
+
+def _tally(values: Iterable) -> str:
+    return listing((f"{value} ({count:,})" for value, count in sorted(Counter(values).items())), 20)
+
+
+def _members(copy: Copy) -> dict[str, list[Clip]]:
+    members: dict[str, list[Clip]] = {name: [] for name in copy.classes}
+    for clip in copy.clips:
+        for label in clip.labels:
+            members[label].append(clip)
+    return members
+
+
+def _classes(copy: Copy) -> Table:
+    more = len(copy.classes) - MOST_ROWS
+    table = Table(box=box.SIMPLE_HEAD, caption=f"and {more:,} more" if more > 0 else None)
+    table.add_column("class", overflow="fold")
+    for title in ("clips", "duration", *["locations"] * copy.has_locations):
+        table.add_column(title, justify="right")
+    for name, clips in list(_members(copy).items())[:MOST_ROWS]:
+        locations = [f"{len({clip.location for clip in clips}):,}"] * copy.has_locations
+        table.add_row(name, f"{len(clips):,}", duration(sum(clip.seconds for clip in clips)), *locations)
+    return table

@@ -1,0 +1,1 @@
+"""Queues, follows and cancels SLURM jobs."""

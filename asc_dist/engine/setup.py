@@ -1,0 +1,78 @@
+"""One fold's work, checked and ready: its clips, its features and the classifier to train."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from asc_dist.data.copy import Copy
+from asc_dist.data.seen import seen_hashes_of
+from asc_dist.data.split import Split, splits_of
+from asc_dist.engine import cache, hardware
+from asc_dist.engine.earlier_models import load_pretrained, start_from
+from asc_dist.engine.score import score_clips
+from asc_dist.errors import UserError
+from asc_dist.features.crops import Spectrograms
+from asc_dist.models.classifier import Classifier
+from asc_dist.recipe.schema import Recipe
+from asc_dist.runs.folder import FoldFolder
+from asc_dist.runs.plan import is_multi_label
+from asc_dist.scoring.scores import Scores, mean_per_clip
+
+
+@dataclass(frozen=True)
+class FoldSetup:
+    recipe: Recipe
+    copy: Copy
+    split: Split
+    spectrograms: Spectrograms
+    classifier: Classifier
+
+    @classmethod
+    def of(cls, fold: FoldFolder, torch_device: torch.device) -> "FoldSetup":
+        """By the settings in the fold's folder. Computes whatever the feature cache lacks."""
+        recipe, copy = fold.recipe(), Copy(fold.origin()["data"])
+        if copy.fingerprint != fold.origin()["fingerprint"]:
+            raise UserError(f"The data in {copy.path} has changed since {fold.path} was asked for. Restore it.")
+        (split,) = splits_of(copy, recipe, [fold.number])
+        tagger, parent = load_pretrained(recipe, copy, split)
+        if tagger:
+            tagger.place(torch_device)
+        spectrograms = cache.spectrograms(copy, recipe.features, tagger)
+        torch.default_generator.manual_seed(recipe.train.seed)
+        classifier = Classifier(
+            recipe.features,
+            recipe.model,
+            copy.classes,
+            multi_label=is_multi_label(recipe, copy),
+            tagger=tagger,
+            tagger_size=None if spectrograms.tagger_embeddings is None else spectrograms.tagger_embeddings.shape[1],
+        )
+        inherited = [earlier.seen_hashes for earlier in (tagger, parent) if isinstance(earlier, Classifier)]
+        classifier.seen_hashes = seen_hashes_of(copy.clips[i] for i in split.train + split.validation).union(*inherited)
+        if parent:
+            start_from(classifier, parent)
+        if hardware.has_room(torch_device, spectrograms.nbytes):
+            spectrograms = spectrograms.to(torch_device)
+        return cls(recipe, copy, split, spectrograms, classifier.place(torch_device))
+
+    def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:
+        crops, tested = score_clips(self.classifier, self.spectrograms, clips, advance), self.split.test
+        return Scores(
+            self.copy.classes,
+            [replace(self.copy.clips[i], fold=tested.get(i)) for i in clips],
+            np.array([i in tested for i in clips]),
+            mean_per_clip(crops.probabilities, crops.counts),
+            crops.embeddings,
+            crops.counts,
+            self.classifier.multi_label,
+        )
+
+
+def warm_cache(folds: Sequence[FoldFolder]) -> None:
+    """Compute the folds' features, and find any fault in their models and taggers, before the first one trains."""
+    for fold in folds:
+        with fold.recording_errors():
+            # Only a tagger gains from a GPU. Otherwise this process would hold one that a fold is about to need.
+            FoldSetup.of(fold, hardware.default_torch_device() if fold.recipe().model.tagger else torch.device("cpu"))

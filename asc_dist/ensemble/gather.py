@@ -1,0 +1,160 @@
+"""The gather step: an SVM per fold and kernel, combined so that no member scores a location that it trained on."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from asc_dist.data.copy import hash_of
+from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.ensemble.combine import join, svm_probabilities
+from asc_dist.ensemble.svm import Svm
+from asc_dist.errors import UserError, listing, suggestion
+from asc_dist.recipe.schema import Kernel
+from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
+from asc_dist.runs.published import published_for
+from asc_dist.scoring import metrics
+from asc_dist.scoring.scores import Scores, mean_per_clip
+from asc_dist.system.console import progress, say
+
+OFFICIAL, HELD_OUT = "official test set", "held-out clips"
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """What one member made of the clips that it never trained on."""
+
+    fold: int
+    svm: Scores
+    softmax: Scores
+    has_official_test: bool
+
+
+def gather(runs: Sequence[Run], out: Path | None = None, kernels: Sequence[str] = ()) -> Path:
+    """One ensemble of all the folds that `runs` were asked to train. Returns its folder."""
+    runs = list({run.path.resolve(): run for run in runs}.values())
+    infos = [run.info() for run in runs]
+    own_kernels = sorted({kernel for info in infos for kernel in info["kernels"]})
+    kernels = check_kernels(kernels) or own_kernels
+    check_folds([fold for run in runs for fold in run.member_folds()], runs)
+    # By content, so that a fold counts once however many of the runs share it or hold a copy.
+    members: dict[str, tuple[FoldFolder, float]] = {}
+    for run, info in zip(runs, infos):
+        for fold in run.member_folds():
+            members.setdefault(_digest(fold), (fold, info["c"]))
+    folds = [fold for fold, _ in members.values()]
+    folder = Path(out).expanduser() if out else _default_folder(runs)
+    stated = infos[0]["published_accuracy"] if len(runs) == 1 and kernels == own_kernels else None
+    about = {
+        "name": "+".join(dict.fromkeys(info["name"] for info in infos)),
+        **{key: folds[0].origin()[key] for key in ("data_name", "synthetic", "fingerprint")},
+        "kernels": kernels,
+        "members": [ensemble_folder.describe_member(folder, n, fold) for n, fold in enumerate(folds, 1)],
+        "inputs": hash_of([stated, *((digest, c) for digest, (_, c) in members.items())]),
+    }
+    with ensemble_folder.drafting(folder) as draft:
+        if ensemble_folder.holds(folder, about):
+            say(f"{folder} is up to date.")
+            return folder
+        say(f"Gathering {len(folds)} fold(s) into {folder}.")
+        held_out = []
+        with progress("Fitting SVMs", len(folds)) as advance:
+            for (fold, c), member in zip(members.values(), about["members"]):
+                svms, part = _fit_member(fold, kernels, c)
+                ensemble_folder.write_member(draft / member["folder"], fold, svms)
+                held_out.append(part)
+                advance()
+        official = any(part.has_official_test for part in held_out)
+        scores, figures = _tally([(part.fold, part.svm) for part in held_out], official)
+        _, softmax = _tally([(part.fold, part.softmax) for part in held_out], official)
+        published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
+        about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}
+        ensemble_folder.publish(draft, about, scores, figures | {"softmax": softmax, "kernels": kernels})
+    return folder
+
+
+def check_kernels(kernels: Sequence[str]) -> list[str]:
+    if unknown := [kernel for kernel in kernels if kernel not in get_args(Kernel)]:
+        raise UserError(f"There is no kernel {unknown[0]}. {suggestion(unknown[0], get_args(Kernel))}")
+    return sorted(set(kernels))
+
+
+def check_folds(folds: Sequence[FoldFolder], runs: Sequence[Run]) -> None:
+    """Refuse to average over what is missing, unfinished or from other data."""
+    for run in runs:
+        if not run.member_folds():
+            raise UserError(f"{run.path} has no folds. Train them with `asc-dist cv RECIPE`.")
+        if any(fold.finished and fold.metrics()["multi_label"] for fold in run.member_folds()):
+            raise UserError(
+                f"{run.path} gives a clip several labels, and an SVM ensemble gives it one. "
+                "Its folds need no gathering: use them as they are."
+            )
+    if faults := [f"{fold.path} {lack}" for fold in dict.fromkeys(folds) if (lack := _lack(fold))]:
+        raise UserError(
+            f"No ensemble was made: {listing(faults, 20)}. Repeat the `asc-dist cv` command to train what is left. "
+            f"`asc-dist status {shlex.join(str(run.path) for run in runs)}` shows each fold's state."
+        )
+    first = folds[0].origin()
+    if others := [fold for fold in folds if fold.origin()["fingerprint"] != first["fingerprint"]]:
+        raise UserError(
+            f"{listing(fold.path for fold in others)} trained on other data ({others[0].origin()['data']}) than "
+            f"{folds[0].path} ({first['data']}). Gather runs of one data copy, or train them again on it."
+        )
+
+
+def _lack(fold: FoldFolder) -> str:
+    if not fold.recipe_file.is_file():
+        return "is missing"
+    if not fold.finished:
+        return "has failed" if fold.error_file.exists() else "is unfinished"
+    lost = [name for name in (MODEL, SCORES) if not (fold.path / name).is_file()]
+    return f"has lost its {lost[0]} (delete the fold)" if lost else ""
+
+
+def _digest(fold: FoldFolder) -> str:
+    return hash_of(hashlib.sha256((fold.path / name).read_bytes()).hexdigest() for name in (MODEL, SCORES))
+
+
+def _default_folder(runs: Sequence[Run]) -> Path:
+    if len(runs) == 1:
+        return runs[0].ensemble
+    name = "+".join(run.path.resolve().name for run in runs)
+    if len(name.encode()) > 200:
+        name = f"{name[:40]}+{hash_of([name])}"
+    return Path(os.path.normpath(runs[0].path / "..")) / name
+
+
+def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dict[str, Svm], _HeldOut]:
+    from asc_dist.ensemble import (
+        svm_fit,  # scikit-learn takes seconds to import, and an ensemble that is up to date needs none
+    )
+
+    scores = Scores.read(fold.path / SCORES)
+    if not np.isfinite(scores.embeddings).all():
+        raise UserError(f"{fold.path} has embeddings that are not finite. Delete it and train with a lower rate.")
+    train, test = scores.select(~scores.is_test), scores.select(scores.is_test)
+    labels = metrics.targets(train.clips, train.classes).argmax(1)
+    labels, parts = (np.repeat(x, train.crop_counts) for x in (labels, svm_fit.calibration_parts(train.clips)))
+    classes, balance = len(train.classes), fold.recipe().data.balance  # or the SVMs would undo the network's
+    svms = {kernel: svm_fit.fit(train.embeddings, labels, parts, classes, kernel, c, balance) for kernel in kernels}
+    by_svms = replace(test, probabilities=mean_per_clip(svm_probabilities(svms, test.embeddings), test.crop_counts))
+    official = [tested for clip, tested in zip(scores.clips, scores.is_test) if clip.split == "test"]
+    return svms, _HeldOut(fold.number, join([by_svms]), join([test]), set(official) == {True})
+
+
+def _tally(held_out: Sequence[tuple[int, Scores]], official: bool) -> tuple[Scores, dict[str, Any]]:
+    """Every held-out clip's scores, and the figures. A fold's own come from that fold's members alone."""
+    scores = join([part for _, part in held_out])
+    pooled = metrics.summarise(scores)
+    headline = metrics.summarise(scores.select(clip.split == "test" for clip in scores.clips)) if official else pooled
+    folds = {
+        str(number): metrics.summarise(join([part.test_set(fold) for fold, part in held_out if fold == number]))
+        for number in sorted({fold for fold, _ in held_out})
+    }
+    rest = {"folds": folds, "pooled_accuracy": pooled["accuracy"], "pooled": pooled}
+    return scores, headline | {"scored_on": OFFICIAL if official else HELD_OUT} | rest

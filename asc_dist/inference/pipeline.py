@@ -1,0 +1,159 @@
+"""Takes recordings through every member, a group at a time, computing whatever they share once."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asc_dist.audio import AudioError
+from asc_dist.engine.score import score_clips
+from asc_dist.engine.tagging import embed_audio, embed_spectrogram
+from asc_dist.ensemble.combine import Vote, combine, svm_probabilities
+from asc_dist.ensemble.folder import Member
+from asc_dist.features.crops import Spectrograms, crop_times
+from asc_dist.features.frontend import FrontEnd
+from asc_dist.inference.members import front_end_key, tagger_key
+from asc_dist.inference.recordings import Recording
+from asc_dist.models.classifier import Classifier
+from asc_dist.models.pretrained import HubTagger
+from asc_dist.scoring.scores import mean_per_clip
+from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
+
+GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
+
+
+@dataclass(frozen=True)
+class Crops:
+    """What one member made of a recording's crops."""
+
+    classes: list[str]
+    probabilities: np.ndarray  # (crops, classes)
+    embeddings: np.ndarray  # (crops, embedding)
+    starts: np.ndarray  # (crops,) seconds
+    ends: np.ndarray
+
+    def whole(self) -> Vote:
+        return Vote(self.classes, mean_per_clip(self.probabilities, np.array([len(self.starts)])))
+
+    def between(self, edges: np.ndarray) -> Vote:
+        """A row for each step. Within a step, a crop counts by the time that it spends there."""
+        firsts, lasts = np.searchsorted(self.ends, edges[:-1], "right"), np.searchsorted(self.starts, edges[1:])
+        rows = np.empty((len(firsts), len(self.classes)))
+        for step, near in enumerate(map(slice, firsts, lasts)):
+            overlap = np.minimum(self.ends[near], edges[step + 1]) - np.maximum(self.starts[near], edges[step])
+            rows[step] = overlap @ self.probabilities[near] / overlap.sum()
+        return Vote(self.classes, rows)
+
+
+@dataclass
+class Votes:
+    """What the members made of one recording."""
+
+    name: str
+    seconds: float
+    members: list[Crops] = field(default_factory=list)
+
+    def whole(self, classes: list[str]) -> np.ndarray:
+        """(classes,)."""
+        return combine((crops.whole() for crops in self.members), classes, 1)[0]
+
+    def between(self, classes: list[str], edges: np.ndarray) -> np.ndarray:
+        """(len(edges) - 1, classes)."""
+        return combine((crops.between(edges) for crops in self.members), classes, len(edges) - 1)
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    recording: Recording
+    log_mel: dict[str, Tensor]  # by front end
+    votes: Votes
+    tagger_embeddings: dict[Hashable, Tensor] = field(default_factory=dict)
+
+    def embedded_for(self, classifier: Classifier) -> Tensor:
+        """The output of the classifier's tagger."""
+        tagger, guided = classifier.tagger, classifier.features
+        if (key := tagger_key(classifier)) not in self.tagger_embeddings:
+            frames = len(self.log_mel[front_end_key(guided)])
+            if isinstance(tagger, HubTagger):
+                self.tagger_embeddings[key] = embed_audio(tagger, self.recording.open(), guided, frames)
+            elif tagger:
+                own = self.log_mel[front_end_key(tagger.features)]
+                self.tagger_embeddings[key] = embed_spectrogram(tagger, own, guided, frames)
+        return self.tagger_embeddings[key]
+
+
+class Pipeline:
+    def __init__(self, members: Sequence[Member], torch_device: torch.device) -> None:
+        self.members = members
+        taggers: dict[Hashable, Classifier | HubTagger] = {}
+        for member in members:
+            if tagger := member.classifier.tagger:
+                identity = tagger.digest, tagger.features if isinstance(tagger, Classifier) else tagger.name
+                member.classifier.tagger = taggers.setdefault(identity, tagger)
+            member.classifier.place(torch_device)
+        parts = [*(member.classifier for member in members), *taggers.values()]
+        settings = {front_end_key(part.features): part.features for part in parts if isinstance(part, Classifier)}
+        # On the CPU, as the feature cache computes them.
+        self.front_ends = {key: FrontEnd(features) for key, features in settings.items()}
+
+    def votes(
+        self, recordings: Sequence[Recording], may_vote: Callable[[int, Member], bool] = lambda *_: True
+    ) -> Iterator[Votes | AudioError]:
+        """In order. `may_vote` is asked about each recording, by its index, and each member."""
+        threads = granted_cpus()
+        for group in _groups(recordings, threads * JOBS_PER_THREAD):
+            yield from self._group_votes(recordings, group, min(threads, len(group)), may_vote)
+
+    def _group_votes(
+        self, recordings: Sequence[Recording], group: range, threads: int, may_vote: Callable[[int, Member], bool]
+    ) -> list[Votes | AudioError]:
+        # Decoding ends before the networks start, so that each has all the cores in turn.
+        results = list(in_threads(lambda i: self._decode(recordings[group[i]]), len(group), threads))
+        for member in self.members:
+            if decoded := [r for i, r in zip(group, results) if isinstance(r, _Decoded) and may_vote(i, member)]:
+                _score(member, decoded)
+        return [result.votes if isinstance(result, _Decoded) else result for result in results]
+
+    def _decode(self, recording: Recording) -> _Decoded | AudioError:
+        log_mel, votes = {}, Votes(recording.name, 0)
+
+        def timed(rate: int) -> Iterator[np.ndarray]:
+            samples = 0
+            for block in recording.blocks(rate):
+                samples += len(block)
+                yield block
+            votes.seconds = samples / rate
+
+        try:
+            for key, front_end in self.front_ends.items():
+                log_mel[key] = front_end.spectrogram(timed(front_end.settings.sample_rate))
+        except AudioError as error:
+            return AudioError(error.reason, recording.name)
+        return _Decoded(recording, log_mel, votes)
+
+
+def _score(member: Member, decoded: list[_Decoded]) -> None:
+    classifier, features = member.classifier, member.classifier.features
+    log_mel = [clip.log_mel[front_end_key(features)] for clip in decoded]
+    times = [crop_times(features, len(frames)).numpy() for frames in log_mel]
+    embeddings = torch.cat([clip.embedded_for(classifier) for clip in decoded]) if classifier.tagger else None
+    scored = score_clips(classifier, Spectrograms.of(log_mel, features.crop_frames, embeddings), range(len(decoded)))
+    probabilities = svm_probabilities(member.svms, scored.embeddings) if member.svms else scored.probabilities
+    for clip, starts, last in zip(decoded, times, np.cumsum(scored.counts)):
+        rows, ends = slice(last - len(starts), last), starts + features.crop_seconds
+        ends[-1] = max(ends[-1], clip.votes.seconds)  # frames leave out less than a hop at the end
+        clip.votes.members.append(Crops(classifier.classes, probabilities[rows], scored.embeddings[rows], starts, ends))
+
+
+def _groups(recordings: Sequence[Recording], most: int) -> Iterator[range]:
+    first, seconds = 0, 0.0
+    for index, recording in enumerate(recordings):
+        if index > first and (index - first == most or seconds + recording.seconds > GROUP_SECONDS):
+            yield range(first, index)
+            first, seconds = index, 0.0
+        seconds += recording.seconds
+    if recordings:
+        yield range(first, len(recordings))

@@ -1,0 +1,92 @@
+"""model.safetensors: a classifier's weights, classes, front end and tagger."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from asc_dist.errors import UserError
+from asc_dist.models.classifier import Classifier
+from asc_dist.models.pretrained import HubTagger
+from asc_dist.recipe.schema import Features, Model
+from asc_dist.system import tensor_file
+from asc_dist.system.tensor_file import Tensors
+
+FORMAT = 1
+
+
+def save(classifier: Classifier, path: Path) -> None:
+    tensors = classifier.state_dict() | {"marks": torch.tensor(sorted(classifier.seen_hashes), dtype=torch.int64)}
+    tensor_file.write(path, tensors, _describe(classifier), FORMAT)
+
+
+class Header(NamedTuple):
+    features: Features
+    model: Model
+    classes: list[str]
+    multi_label: bool
+    tagger_size: int | None
+    tagger: "Header | None"  # one of ours, whose weights are in the file too
+    hub_tagger: dict[str, Any] | None  # `name`, `revision` and `digest`
+
+
+def read(path: Path) -> tuple[Tensors, Header]:
+    """The file's contents, without building or importing anything."""
+    tensors, about = tensor_file.read(path, FORMAT)
+    if "classes" not in about:
+        raise UserError(f"{path} is not a finished model. Name a fold's model.safetensors, or its folder.")
+    return tensors, _header(about, path)
+
+
+def load(path: Path, *, trust_code: bool | str = False) -> Classifier:
+    """On the CPU, ready to score. A user's own class is imported only if `trust_code` is True or is its name."""
+    tensors, header = read(path)
+    with torch.random.fork_rng([]):
+        classifier = _build(header, path, trust_code)
+    classifier.seen_hashes = set(tensors.pop("marks").tolist())
+    try:
+        classifier.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise UserError(f"The weights in {path} don't fit {classifier.model.name} as it is now. {error}") from None
+    return classifier.eval()
+
+
+def _describe(classifier: Classifier) -> dict[str, Any]:
+    about = {
+        "features": classifier.features.model_dump(),
+        "model": classifier.model.model_dump(exclude_none=True),
+        "classes": classifier.classes,
+        "multi_label": classifier.multi_label,
+        "guide_size": classifier.tagger_size,
+    }
+    if isinstance(tagger := classifier.tagger, HubTagger):
+        return about | {"hub_tagger": {"name": tagger.name, "revision": tagger.revision, "digest": tagger.digest}}
+    return about | ({"tagger": _describe(tagger)} if tagger else {})
+
+
+def _header(about: dict[str, Any], path: Path) -> Header:
+    features, model = Features.parse(about["features"], path), Model.parse(about["model"], path)
+    taggers = _header(about["tagger"], path) if "tagger" in about else None, about.get("hub_tagger")
+    return Header(features, model, about["classes"], about["multi_label"], about["guide_size"], *taggers)
+
+
+def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
+    model = header.model
+    if model.is_users_own and trust_code not in (True, model.name):
+        raise UserError(
+            f"{path} needs the class {model.name}, and importing it runs its code. "
+            "If you trust that module, add --trust-code (in Python, trust_code=True)."
+        )
+    tagger: Classifier | HubTagger | None = _build(header.tagger, path, trust_code) if header.tagger else None
+    if hub := header.hub_tagger:
+        tagger = HubTagger(hub["name"], hub["revision"])
+        if tagger.digest != hub["digest"]:
+            raise UserError(f"The tagger {hub['name']} has changed since {path} was trained. Restore it.")
+    return Classifier(
+        header.features,
+        model,
+        header.classes,
+        multi_label=header.multi_label,
+        tagger=tagger,
+        tagger_size=header.tagger_size,
+    )

@@ -1,0 +1,74 @@
+"""A Hugging Face audio model as the frozen tagger."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asc_dist import audio
+from asc_dist.errors import UserError
+from asc_dist.system.imports import require_extra
+
+
+class HubTagger:
+    """No code from the model's repository is ever run."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        require_extra("hub", "transformers")
+        import transformers
+
+        transformers.logging.set_verbosity_error()  # it would list the unused weights of the model's own head
+        transformers.logging.disable_progress_bar()
+        folder = Path(name).expanduser()
+        self.name = str(folder.absolute()) if folder.is_dir() else name
+        self.revision: str | None = None  # the commit on the Hub, from which every file is then taken
+        try:
+            if not folder.is_dir():  # the cache keeps each file in snapshots/COMMIT/
+                self.revision = Path(transformers.utils.cached_file(name, "config.json", revision=revision)).parent.name
+            options = {"revision": self.revision, "trust_remote_code": False}
+            self.extractor = transformers.AutoFeatureExtractor.from_pretrained(self.name, **options)
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)  # for weights that the file lacks, so that `digest` is stable
+                model = transformers.AutoModel.from_pretrained(self.name, dtype=torch.float32, **options)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"The tagger {name} is no finished run of tagger.toml, and no Hugging Face audio model that can be "
+                f"loaded ({str(error).splitlines()[0]}). Train one with `asc-dist train tagger --data DIR`, "
+                "use the recipe tagging-ast, or set model.tagger."
+            ) from error
+        self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
+        self.digest = weights_digest(self.model.state_dict().values())
+
+    def place(self, torch_device: torch.device) -> "HubTagger":
+        self.model.to(torch_device)
+        return self
+
+    @torch.no_grad()
+    def embed(self, source: Path | bytes, starts: list[float], seconds: float) -> Tensor:
+        """The last hidden layer, pooled over time, of each stretch of a clip: (len(starts), tagger_size)."""
+        rate, rows = self.extractor.sampling_rate, []
+        for wave in _stretches(audio.blocks(source, rate), [round(s * rate) for s in starts], round(seconds * rate)):
+            output = self.model(**self.extractor(wave, sampling_rate=rate, return_tensors="pt").to(self.model.device))
+            pooled = output.get("pooler_output")
+            rows.append((output.last_hidden_state.mean(1) if pooled is None else pooled).flatten().cpu())
+        return torch.stack(rows)
+
+
+def weights_digest(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _stretches(blocks: Iterator[np.ndarray], starts: list[int], samples: int) -> Iterator[np.ndarray]:
+    """Like a crop, a stretch repeats a clip that is too short. `starts` ascend."""
+    held, dropped = np.empty(0, np.float32), 0
+    for start in starts:
+        while dropped + len(held) < start + samples and (block := next(blocks, None)) is not None:
+            held = np.concatenate([held, block])
+        held, dropped = held[start - dropped :], start
+        yield np.resize(held, samples)

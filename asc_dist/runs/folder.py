@@ -1,0 +1,245 @@
+"""The run folder's format. Nothing here imports torch, so that `status` stays quick.
+
+RUN/run.json     its name and how to gather it
+RUN/foldK/       one for each fold that the run was asked to train; see `FoldFolder`
+RUN/seedS/       a run of its own for each further seed
+RUN/ensemble/    what the gather step made
+"""
+
+import os
+import re
+import shlex
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from asc_dist.errors import Stopped, UserError, listing
+from asc_dist.recipe.load import dumps, load
+from asc_dist.recipe.schema import Recipe
+from asc_dist.runs import training_log
+from asc_dist.system.files import check_format, read_json, write_bytes, write_json
+
+FORMAT = 1
+RUNS = Path("runs")
+RUN_FILE, MODEL, SCORES, METRICS = "run.json", "model.safetensors", "scores.parquet", "metrics.json"
+ENSEMBLE_FILE = "ensemble.json"
+PACKAGES = ("asc-dist", "torch", "torchaudio", "accelerate", "numpy")
+_OWN_NAMES = re.compile(r"(fold|seed)\d+|ensemble|slurm-jobs|(run|gather-job)\.json|.*\.(html|lock)")
+
+
+def write_stored(path: Path, content: dict[str, Any]) -> None:
+    write_json(path, {"format": FORMAT, **content})
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    check_format(path, content.get("format", 0), FORMAT)
+    return content
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    """Of a fold or an ensemble."""
+    metrics = read_stored(folder / METRICS)
+    return {"multi_label": "lwlrap" in metrics} | metrics  # 0.1.0 did not store this key
+
+
+@dataclass(frozen=True)
+class FoldFolder:
+    path: Path
+
+    @property
+    def number(self) -> int:
+        return int(self.path.name.removeprefix("fold"))
+
+    @property
+    def run(self) -> "Run":
+        return Run(self.path.parent)
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.path / "recipe.toml"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "log.jsonl"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint" / "state.safetensors"
+
+    @property
+    def stop_file(self) -> Path:
+        """Training saves and stops once this exists, and removes it."""
+        return self.path / "stop"
+
+    @property
+    def error_file(self) -> Path:
+        """Why the last attempt failed."""
+        return self.path / "error.txt"
+
+    @property
+    def job_file(self) -> Path:
+        """Which cluster job has this fold."""
+        return self.path / "job.json"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / METRICS).is_file()
+
+    @property
+    def live(self) -> bool:
+        """Whether a process is training this fold now."""
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # someone else's run, which we may only read
+            return False
+
+    @property
+    def started(self) -> bool:
+        kept = (self.checkpoint, self.job_file, self.path / MODEL)
+        return self.finished or any(path.exists() for path in kept) or self.live
+
+    def recipe(self) -> Recipe:
+        return load(self.recipe_file)
+
+    def origin(self) -> dict[str, Any]:
+        """`data` (the copy's path), `data_name`, `synthetic`, `fingerprint` and `versions`."""
+        return read_stored(self.path / "origin.json")
+
+    def metrics(self) -> dict[str, Any]:
+        return read_metrics(self.path)
+
+    def log(self) -> list[dict[str, Any]]:
+        return training_log.read(self.log_file)
+
+    def withdraw(self) -> None:
+        """Forget a fold that has saved nothing. Only its own files go, since data sets have fold1/ folders too."""
+        for name in ("recipe.toml", "origin.json", "log.jsonl", "error.txt", "last-job.json", "stop", ".lock"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Be the only process that writes here. The system frees the lock however that process ends."""
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=2)  # `live` holds it for a moment
+        except Timeout:
+            raise UserError(f"Another process is training {self.path}. Let it finish, or use another --out.") from None
+        with lock:
+            with FileLock(self.run.path / ".lock"):  # another rank may be in `Run.register`, half way through a file
+                for leftover in (self.error_file, *self.path.rglob(".*.partial")):
+                    leftover.unlink(missing_ok=True)
+            yield
+
+    @contextmanager
+    def recording_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped:
+            raise
+        except Exception as error:
+            self.record_error(f"{error}\n" if isinstance(error, UserError | OSError) else traceback.format_exc())
+            raise
+
+    def record_error(self, text: str) -> None:
+        """The first of an attempt stays: once one process has failed, the others only lose their connection to it."""
+        with suppress(OSError), self.error_file.open("x", encoding="utf-8") as file:  # the disk may be what failed
+            file.write(text)
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / RUN_FILE).is_file()
+
+    @property
+    def ensemble(self) -> Path:
+        return self.path / "ensemble"
+
+    def info(self) -> dict[str, Any]:
+        """`name`, `description`, `published_accuracy`, `kernels`, `c`, and `members` (paths from this folder)."""
+        return read_stored(self.path / RUN_FILE)
+
+    def fold(self, number: int) -> FoldFolder:
+        return FoldFolder(self.path / f"fold{number}")
+
+    def folds(self) -> list[FoldFolder]:
+        """Its own folds. A run of an ensemble's recipe has none: its `members` have them."""
+        folds = [self.fold(number) for number in self._numbered("fold")]
+        return [fold for fold in folds if fold.recipe_file.is_file()]
+
+    def members(self) -> list["Run"]:
+        """The runs that hold its folds: itself, unless its recipe lists members."""
+        members = [Run(Path(os.path.normpath(self.path / member))) for member in self.info()["members"]]
+        if gone := [member.path for member in members if not member.exists]:
+            raise UserError(f"{gone[0]}, a member of {self.path}, is not a run folder. Restore it, or train it again.")
+        return members or [self]
+
+    def member_folds(self) -> list[FoldFolder]:
+        """The folds that its ensemble is made of: all that were asked for, even one whose folder has gone."""
+        asked = self.info()["folds"]
+        return [run.fold(number) for run in self.members() for number in asked] if asked else self.folds()
+
+    def seeds(self) -> list["Run"]:
+        """Itself, then its further seeds."""
+        further = [Run(self.path / f"seed{seed}") for seed in self._numbered("seed")]
+        return [self, *(run for run in further if run.exists)]
+
+    def check(self, recipe: Recipe, fingerprint: str) -> None:
+        """Refuse settings or data that differ from those of any work already here."""
+        for fold in self.folds():
+            if (difference := _difference(fold, recipe, fingerprint)) and fold.started:
+                alone = all(_OWN_NAMES.fullmatch(path.name) for path in self.path.iterdir())  # unlike `--out .`
+                afresh = f" To start again, delete {shlex.quote(str(self.path))}." if alone else ""
+                raise UserError(
+                    f"{fold.path} was started with {difference}. Repeat its settings to continue it, "
+                    f"or choose another --out.{afresh}"
+                )
+        if recipe.ensemble.members and self.folds():
+            raise UserError(f"{self.path} holds a run of a single system. Choose another --out.")
+
+    def register(
+        self, name: str, recipe: Recipe, numbers: list[int], origin: dict[str, Any], members: list["Run"] | None = None
+    ) -> None:
+        """Record which folds to train and with what. `origin` is as `FoldFolder.origin` gives it, less `versions`."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path / ".lock"):
+            self.check(recipe, origin["fingerprint"])
+            earlier = set(self.info()["folds"] if self.exists else [])
+            for fold in self.folds():
+                if _difference(fold, recipe, origin["fingerprint"]):
+                    fold.withdraw()  # `check` has shown that it holds no work
+                    earlier.discard(fold.number)
+            info = recipe.model_dump(include={"description", "published_accuracy"}) | recipe.ensemble.model_dump()
+            info["members"] = [os.path.relpath(member.path, self.path) for member in members or []]
+            info["folds"] = sorted({*earlier, *numbers})
+            write_stored(self.path / RUN_FILE, {"name": name, **info})
+            for fold in map(self.fold, [] if members else numbers):
+                if not fold.finished:
+                    versions = {package: version(package) for package in PACKAGES}
+                    write_stored(fold.path / "origin.json", origin | {"versions": versions})
+                    write_bytes(fold.recipe_file, dumps(recipe).encode())
+
+    def _numbered(self, prefix: str) -> list[int]:
+        matches = (re.fullmatch(rf"{prefix}(-?\d+)", path.name) for path in self.path.glob(f"{prefix}*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+
+def _difference(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> str:
+    if fold.origin()["fingerprint"] != fingerprint:
+        return f"other data ({fold.origin()['data']}, as it was then)"
+    stored, asked = fold.recipe().training_settings(), recipe.training_settings()
+    return listing(f"{key} = {stored[key]!r} (now {value!r})" for key, value in asked.items() if stored[key] != value)

@@ -1,0 +1,137 @@
+"""From recipes to the run folders and folds that they ask for. Everything is checked before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asc_dist.data.copy import Copy
+from asc_dist.data.split import splits_of
+from asc_dist.errors import UserError
+from asc_dist.recipe.load import find, load, load_members
+from asc_dist.recipe.schema import Recipe
+from asc_dist.runs.folder import RUNS, FoldFolder, Run
+from asc_dist.runs.resolve import identify
+
+
+@dataclass(frozen=True)
+class Request:
+    run: Run
+    name: str
+    recipe: Recipe
+    numbers: list[int]
+    members: list[Run] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    copy: Copy
+    requests: list[Request]  # members come before the ensembles that list them
+    gathers: list[Run]  # one for each recipe and seed that the user named
+
+    def recipes(self) -> dict[FoldFolder, Recipe]:
+        """Every fold, finished or not, with its settings."""
+        trained = (request for request in self.requests if not request.members)
+        return {request.run.fold(number): request.recipe for request in trained for number in request.numbers}
+
+    def unfinished(self) -> list[FoldFolder]:
+        return [fold for fold in self.recipes() if not fold.finished]
+
+    def ensembles(self) -> list[Run]:
+        """The runs to gather. Where a clip has several labels there is no ensemble: an SVM gives it one."""
+        taggers = {request.run for request in self.requests if is_multi_label(request.recipe, self.copy)}
+        return [run for run in self.gathers if run not in taggers]
+
+    def describe(self) -> list[str]:
+        lines = [f"{'skip (finished)' if fold.finished else 'train'} {fold.path}" for fold in self.recipes()]
+        return lines + [f"gather {run.ensemble}" for run in self.ensembles()]
+
+    def write(self) -> None:
+        """Store each fold's settings in its folder. From here on the recipe files no longer matter."""
+        origin: dict[str, Any] = {
+            "data": str(self.copy.path.absolute()),
+            "data_name": self.copy.name,
+            "synthetic": self.copy.synthetic,
+            "fingerprint": self.copy.fingerprint,
+        }
+        for request in self.requests:
+            request.run.register(request.name, request.recipe, request.numbers, origin, request.members)
+
+
+def is_multi_label(recipe: Recipe, copy: Copy) -> bool:
+    """Whether the model gives each class a probability of its own."""
+    return copy.multi_label or recipe.model.name == "tagger"
+
+
+def make_plan(
+    sources: Sequence[Path | str],
+    data: Path | str,
+    out: Path | str | None = None,
+    overrides: Sequence[str] = (),
+    folds: Sequence[int] = (),
+    seeds: int = 1,
+) -> Plan:
+    """`out` is the run folder or, with several recipes, the parent of theirs."""
+    recipes = [(source, load(source, overrides)) for source in sources]
+    copy, requests, gathers = Copy(Path(data).expanduser()), dict[Run, Request](), []
+
+    def add_requests(path: Path, name: str, recipe: Recipe, members: Sequence[Sequence[Request]] = ()) -> list[Request]:
+        """One request for each seed."""
+        numbers = members[0][0].numbers if members else [split.number for split in splits_of(copy, recipe, folds)]
+        if any(member[0].numbers != numbers for member in members):
+            raise UserError(f"The members of {name} have different folds. Give them the same cv.folds.")
+        made = []
+        for offset in range(seeds):
+            seed = recipe.train.seed + offset
+            seeded = recipe.model_copy(update={"train": recipe.train.model_copy(update={"seed": seed})})
+            run = Run(path / f"seed{seed}" if offset else path)
+            _check_destination(run.path)
+            run.check(seeded, copy.fingerprint)
+            request = Request(run, name, seeded, numbers, [member[offset].run for member in members])
+            if requests.setdefault(run, request).recipe.training_settings() != seeded.training_settings():
+                raise UserError(f"Two different recipes would share {run.path}. Rename one of their files.")
+            made.append(request)
+        return made
+
+    for source, recipe in recipes:
+        name, chosen = name_of(source), Path(out).expanduser() if out is not None and len(sources) == 1 else None
+        path = chosen or Path(out or RUNS).expanduser() / name
+        members = []
+        for member, settings in (load_members(source, overrides) if recipe.ensemble.members else {}).items():
+            # Ensembles share their members, but nothing new is written outside a folder that the user chose.
+            shared = not chosen or _holds(Run(path.parent / member), settings, copy)
+            members.append(add_requests((path.parent if shared else path) / member, member, settings))
+        gathers += [request.run for request in add_requests(path, name, recipe, members)]
+    return Plan(copy, list(requests.values()), list(dict.fromkeys(gathers)))
+
+
+def plan_fold(
+    source: Path | str, number: int, data: Path | str, out: Path | str | None, overrides: Sequence[str]
+) -> FoldFolder:
+    if load(source, overrides).ensemble.members:
+        raise UserError(f"{source} lists several systems. Train them with `asc-dist cv {source} --fold {number}`.")
+    plan = make_plan([source], data, out, overrides, [number])
+    plan.write()
+    return plan.gathers[0].fold(number)
+
+
+def name_of(source: Path | str) -> str:
+    """A recipe's file name or, for the stored recipe of a fold, that of its run."""
+    path = find(source)
+    fold = identify(path.parent)
+    return fold.run.info()["name"] if isinstance(fold, FoldFolder) and path.name == "recipe.toml" else path.stem
+
+
+def _holds(run: Run, recipe: Recipe, copy: Copy) -> bool:
+    try:
+        run.check(recipe, copy.fingerprint)
+    except UserError:
+        return False
+    return any(fold.started for fold in run.folds())
+
+
+def _check_destination(path: Path) -> None:
+    if path.is_file() or (path / "copy.json").exists() or (path / "recipe.toml").exists():
+        raise UserError(
+            f"{path} is a file, a data copy or a single fold, so it can't hold a run. Choose another --out."
+        )

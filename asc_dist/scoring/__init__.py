@@ -1,0 +1,1 @@
+"""What a model made of each clip, and the figures that follow from it."""

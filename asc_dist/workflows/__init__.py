@@ -1,0 +1,1 @@
+"""One user's job each, callable from Python."""

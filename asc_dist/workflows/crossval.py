@@ -1,0 +1,98 @@
+"""Carries out a plan on this machine: one fold, or all folds and their ensembles."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from asc_dist.cluster import local
+from asc_dist.cluster.launch import Nodes, launch
+from asc_dist.cluster.slurm.records import take_over
+from asc_dist.engine import hardware
+from asc_dist.engine.distributed import is_main_process
+from asc_dist.engine.fold import train_planned
+from asc_dist.engine.setup import warm_cache
+from asc_dist.ensemble.gather import gather
+from asc_dist.errors import Stopped, UserError
+from asc_dist.runs.folder import FoldFolder, Run
+from asc_dist.runs.plan import Plan, make_plan, plan_fold
+from asc_dist.system.console import say
+from asc_dist.system.files import DEFAULT_DATA
+
+
+def train_fold(
+    recipe: Path | str,
+    fold: int = 1,
+    *,
+    data: Path | str = DEFAULT_DATA,
+    out: Path | str | None = None,
+    overrides: Sequence[str] = (),
+    processes: int = 1,
+) -> FoldFolder:
+    """Train a fold, continue it, or find it finished. Raises `Stopped`, after saving, if it is asked to stop.
+
+    Every process of `accelerate launch` calls this too.
+    """
+    folder = plan_fold(recipe, fold, data, out, overrides)
+    take_over([folder], clear=is_main_process())
+    launch(folder, processes, Nodes())
+    return folder
+
+
+def cross_validate(
+    recipes: Path | str | Sequence[Path | str],
+    *,
+    data: Path | str = DEFAULT_DATA,
+    out: Path | str | None = None,
+    overrides: Sequence[str] = (),
+    folds: Sequence[int] = (),
+    seeds: int = 1,
+) -> list[Run]:
+    """Train the folds that are missing, then gather. Returns a run for each recipe and seed."""
+    plan = make_plan([recipes] if isinstance(recipes, Path | str) else recipes, data, out, overrides, folds, seeds)
+    carry_out(plan)
+    return plan.gathers
+
+
+def carry_out(plan: Plan) -> None:
+    """A fold that fails holds up no other fold, and no ensemble but its own."""
+    take_over(unfinished := plan.unfinished())
+    plan.write()
+    say(f"{len(unfinished)} of {len(plan.recipes())} fold(s) to train.")
+    failures = _train(unfinished) if unfinished else {}
+    faults = []
+    for run in plan.ensembles():
+        if failures.keys().isdisjoint(run.member_folds()):
+            try:
+                gather([run])
+            except UserError as error:  # such as a fold that an earlier command left unfinished
+                faults.append(str(error))
+    if failures:
+        causes = "".join(f"\n  {fold.path}: {cause}" for fold, cause in failures.items())
+        faults.append(f"{len(failures)} fold(s) failed. The same command trains those again, and no others.{causes}")
+    if faults:
+        raise UserError("\n".join(faults))
+
+
+def attempt_each(folds: Sequence[FoldFolder], work: Callable[[FoldFolder], object]) -> dict[FoldFolder, str]:
+    """Returns the cause for each fold that failed. A request to stop ends them all."""
+    failures = {}
+    for fold in folds:
+        try:
+            work(fold)
+        except Stopped:
+            raise
+        except (UserError, OSError) as error:
+            failures[fold] = str(error)
+            say(f"{fold.path} failed: {error}")
+        except Exception as error:
+            failures[fold] = f"{type(error).__name__}: {error}"
+            say(f"{fold.path} failed:\n{traceback.format_exc().rstrip()}")
+    return failures
+
+
+def _train(folds: Sequence[FoldFolder]) -> dict[FoldFolder, str]:
+    warm_cache(folds)
+    if min(hardware.gpu_count(), len(folds)) > 1:
+        hardware.release_memory()
+        return local.train_side_by_side(folds, hardware.gpu_names())
+    return attempt_each(folds, train_planned)

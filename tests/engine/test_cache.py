@@ -1,0 +1,88 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from asc_dist import audio
+from asc_dist.data.copy import Copy
+from asc_dist.engine import cache
+from asc_dist.features.frontend import FrontEnd
+from asc_dist.recipe.load import load
+from tests.toys import TOY, make_toy_data
+
+FEATURES = load("lcnn", TOY).features
+BUILDER = f"""
+import os, sys, time
+from asc_dist.engine import cache
+from asc_dist.data.copy import Copy
+from asc_dist.recipe.load import load
+
+class Watched(Copy):
+    def audio(self, index):
+        if index == 20:
+            print("building", flush=True)
+            time.sleep(float(sys.argv[2]))
+        return super().audio(index)
+
+print(int(cache.spectrograms(Watched(sys.argv[1]), load("lcnn", {TOY}).features).log_mel.long().sum()))
+"""
+
+
+@pytest.fixture
+def copy(toy_data, tmp_path):
+    return Copy(shutil.copytree(toy_data, tmp_path / "copy", ignore=shutil.ignore_patterns("features")))
+
+
+def expected(copy, features=FEATURES):
+    clips = (audio.blocks(copy.audio(i), features.sample_rate) for i in range(len(copy.clips)))
+    return torch.cat([FrontEnd(features).spectrogram(blocks) for blocks in clips])
+
+
+def test_threads_give_the_front_ends_values_in_order(copy, monkeypatch):
+    monkeypatch.setattr(cache, "granted_cpus", lambda: 2)
+    assert torch.equal(cache.spectrograms(copy, FEATURES).log_mel, expected(copy))
+
+
+def test_it_is_keyed_by_the_spectrograms_settings_and_the_audio(copy, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASC_DIST_CACHE", str(tmp_path / "cache"))
+    other = Copy(make_toy_data(tmp_path / "other", pitch=lambda scene, place: 300))
+    finer, rescaled = (FEATURES.model_copy(update=change) for change in ({"hop": 64}, {"scale": "power"}))
+    for data, features in [(copy, FEATURES), (copy, finer), (other, FEATURES), (copy, rescaled)]:
+        assert torch.equal(cache.spectrograms(data, features).log_mel, expected(data, features))
+    assert len(list((tmp_path / "cache").glob("*.rows"))) == 3
+
+
+def test_a_truncated_cache_is_made_again(copy):
+    cache.spectrograms(copy, FEATURES)
+    os.truncate(next(copy.path.glob("features/*.rows")), 64)
+    assert torch.equal(cache.spectrograms(copy, FEATURES).log_mel, expected(copy))
+
+
+def test_a_read_only_copy_uses_the_users_cache(copy, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    copy.path.chmod(0o555)
+    if os.geteuid() == 0:  # permissions don't bind root
+        monkeypatch.setattr(os, "access", lambda path, mode: path != copy.path)
+    assert torch.equal(cache.spectrograms(copy, FEATURES).log_mel, expected(copy))
+    assert not (copy.path / "features").exists() and list(tmp_path.glob("home/asc-dist/*.rows"))
+
+
+def test_when_the_builder_is_killed_one_of_those_waiting_builds(copy):
+    def start(pause):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, "-c", BUILDER, copy.path, str(pause)], text=True, **pipes)
+
+    doomed = start(600)
+    try:
+        assert doomed.stdout.readline() == "building\n"
+        waiting = [start(0) for _ in range(3)]
+        assert all("waiting for another process" in process.stderr.readline() for process in waiting)
+    finally:
+        doomed.kill()
+    outputs = [process.communicate(timeout=120)[0].split() for process in waiting]
+    assert [output[-1] for output in outputs] == [str(int(expected(copy).long().sum()))] * 3
+    assert sum("building" in output for output in outputs) == 1
+    assert not list(copy.path.glob("features/.*.partial"))
