@@ -12,6 +12,10 @@ class Stopped(UserError):
     """Training saved a checkpoint and stopped because it was asked to."""
 
 
+class Replaced(UserError):
+    """The folder that a process was working in has been deleted or replaced, so it must write nothing more."""
+
+
 def listing(items: Iterable[object], most: int = 10) -> str:
     """Join items for a message, counting those past `most`."""
     names = [str(item) for item in items]

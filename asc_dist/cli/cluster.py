@@ -92,7 +92,7 @@ def cache(
 ) -> None:
     """Compute the features that the folds will need."""
     from asc_dist.cluster.slurm.records import read_tasks
-    from asc_dist.engine.setup import warm_cache
+    from asc_dist.engine.warm_cache import warm_cache
     from asc_dist.runs.plan import make_plan
     from asc_dist.workflows.crossval import attempt_each
 

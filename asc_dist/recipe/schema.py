@@ -117,6 +117,7 @@ class Augment(Settings):
 class Train(Settings):
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] | Literal["auto"] = 800
     batch_size: int = Field(24, ge=2, le=65536)
+    accumulate: int = Field(1, ge=1, le=65536)
     seed: int = Field(0, ge=0, lt=2**32)
     optimiser: Literal["sgd", "adamw"] = "sgd"
     learning_rate: float = Field(1e-3, gt=0)

@@ -24,6 +24,7 @@ from asc_dist.recipe.load import dumps, load
 from asc_dist.recipe.schema import Recipe
 from asc_dist.runs import training_log
 from asc_dist.system.files import check_format, read_json, write_bytes, write_json
+from asc_dist.system.guard import Guard, guarding
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -142,14 +143,17 @@ class FoldFolder:
             yield
 
     @contextmanager
-    def recording_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Stopped:
-            raise
-        except Exception as error:
-            self.record_error(f"{error}\n" if isinstance(error, UserError | OSError) else traceback.format_exc())
-            raise
+    def recording_errors(self) -> Iterator[Guard]:
+        """If the folder is replaced meanwhile, that is the error, and nothing is recorded."""
+        with guarding(self.path) as guard:
+            try:
+                yield guard
+            except Stopped:
+                raise
+            except Exception as error:
+                guard.check()
+                self.record_error(f"{error}\n" if isinstance(error, UserError | OSError) else traceback.format_exc())
+                raise
 
     def record_error(self, text: str) -> None:
         """The first of an attempt stays: once one process has failed, the others only lose their connection to it."""

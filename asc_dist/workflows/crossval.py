@@ -10,7 +10,7 @@ from asc_dist.cluster.slurm.records import take_over
 from asc_dist.engine import hardware
 from asc_dist.engine.distributed import is_main_process
 from asc_dist.engine.fold import train_planned
-from asc_dist.engine.setup import warm_cache
+from asc_dist.engine.warm_cache import warm_cache
 from asc_dist.ensemble.gather import gather
 from asc_dist.errors import Stopped, UserError
 from asc_dist.runs.folder import FoldFolder, Run
