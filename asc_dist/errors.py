@@ -28,3 +28,8 @@ def suggestion(typed: str, known: Iterable[str], prefix: str = "") -> str:
     names = list(known)
     nearest = get_close_matches(typed.lower(), names, n=1)
     return f"Did you mean {prefix}{nearest[0]}?" if nearest else f"Choose from: {listing(names, 30)}."
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, which may run to pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -30,3 +30,7 @@ def disturb(crops, random):
 def small(classes, bands, frames):
     """Quick to compile, with the two layers that have state of their own."""
     return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(bands * frames), nn.Dropout(), nn.Linear(bands * frames, classes))
+
+
+def jitter(crops, random):
+    return crops + random.random() * torch.randn_like(crops)

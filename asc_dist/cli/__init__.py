@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 
 from asc_dist.cli import cluster, data, demo, ensemble, inference, recipes, report, training
 from asc_dist.errors import Stopped, UserError
+from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import out, say
 
 STOPPED = 75  # EX_TEMPFAIL: try again, and it continues
@@ -46,7 +47,8 @@ def _options(
 def main(typer: Typer = app) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        typer()
+        with keeping_freed_memory():
+            typer()
     except Stopped as stop:
         say(f"Stopped: {stop}")
         sys.exit(STOPPED)

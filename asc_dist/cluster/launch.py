@@ -45,7 +45,7 @@ def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
 
         train_planned(fold)
         return
-    if 0 < (gpus := hardware.gpu_count()) < processes:
+    if 0 < (gpus := hardware.training_gpus()) < processes:
         raise UserError(f"{processes} processes need a GPU each, and there are {gpus}. Use fewer processes.")
     check_recipe(fold.recipe(), processes * nodes.count, on_gpus=gpus > 0)
     failures = run_processes(["-m", __name__, str(fold.path.absolute())], processes, nodes, fold.stop_file.touch)

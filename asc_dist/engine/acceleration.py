@@ -1,18 +1,22 @@
-"""Precision and compilation, chosen from the hardware and the run's length."""
+"""Precision, compilation and CUDA graphs, chosen from the hardware and the run's length."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from asc_dist.engine.hardware import is_gpu, native_bfloat16
-from asc_dist.recipe.schema import Train
+from asc_dist.errors import first_line
+from asc_dist.recipe.schema import Recipe
 from asc_dist.system.console import say
 
 # Where compiling begins to pay for itself: on a CPU in values of input, on a GPU in steps.
 CPU_VALUES, GPU_STEPS = 128 * 251 * 4000, 10_000
 PAPERS_BATCH = 24
+GRAPH_PASSES = 3  # the compiler's own CUDA graphs warm up, then record, then replay
 
 
 @dataclass(frozen=True)
@@ -20,49 +24,70 @@ class Acceleration:
     torch_device: torch.device
     bfloat16: bool = False
     compile: bool = False
-    cuda_graphs: bool = False
     sync_batch_norm: bool = False
+    whole_step_graph: bool = False
+    network_graphs: bool = False  # the compiler's own, which follow what a user's Python code does at each step
+    users_own: bool = False
+    _compiled_for: ClassVar[object] = None
 
     @classmethod
-    def choose(
-        cls, settings: Train, torch_device: torch.device, processes: int, steps: int, crop: int
-    ) -> "Acceleration":
+    def choose(cls, recipe: Recipe, torch_device: torch.device, processes: int, steps: int) -> "Acceleration":
         """`steps` is the whole run's, not what is left, so that a resumed run computes as it did before."""
-        cuda, share = is_gpu(torch_device), settings.batch_size // processes
-        bfloat16 = native_bfloat16(torch_device) if settings.precision == "auto" else settings.precision == "bfloat16"
-        sync = cuda and processes > 1 and share < PAPERS_BATCH
-        pays = steps >= GPU_STEPS and not sync if cuda else steps * share * crop >= CPU_VALUES
-        compiled = pays if settings.compile == "auto" else settings.compile
-        return cls(torch_device, bfloat16, compiled, cuda and processes == 1, sync)
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.torch_device.type if is_gpu(self.torch_device) else "cpu", torch.bfloat16, self.bfloat16
+        settings, users_own, gpu = recipe.train, recipe.model.is_users_own, is_gpu(torch_device)
+        share, crop = settings.batch_size // processes, recipe.features.bands * recipe.features.crop_frames
+        sync, alone = gpu and processes > 1 and share // settings.accumulate < PAPERS_BATCH, gpu and processes == 1
+        pays = (
+            steps * max(1, share / PAPERS_BATCH) >= GPU_STEPS and not sync
+            if gpu
+            else steps * share * crop >= CPU_VALUES
+        )
+        return cls(
+            torch_device,
+            bfloat16=native_bfloat16(torch_device)
+            if settings.precision == "auto"
+            else settings.precision == "bfloat16",
+            compile=pays if settings.compile == "auto" else settings.compile,
+            sync_batch_norm=sync,
+            whole_step_graph=alone and not users_own,
+            network_graphs=alone and users_own and settings.accumulate == 1,
+            users_own=users_own,
         )
 
-    def accelerate(self, network: nn.Module, example: list[Tensor], *, users_own: bool = False) -> nn.Module:
-        """The network, compiled if that was chosen and works. Both passes are tried; the weights stay as they are."""
-        if is_gpu(self.torch_device):
-            torch.backends.cudnn.benchmark = True  # every batch has the same shape
+    def autocast(self) -> torch.autocast:
+        kind = self.torch_device.type if is_gpu(self.torch_device) else "cpu"
+        return torch.autocast(kind, torch.bfloat16, self.bfloat16, cache_enabled=False)
+
+    def accelerate(self, network: nn.Module, example: list[Tensor], kind: object = None) -> nn.Module:
+        """The network, compiled if that was chosen and works. Both passes are tried; the weights stay as they are.
+
+        Networks of one `kind`, such as a run's folds, share their compiled code.
+        """
         if self.sync_batch_norm:
             network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
         if not self.compile:
             return network
-        say("Compiling the network. This takes a minute or two the first time.")
-        before = copy.deepcopy(network.state_dict())
-        # Unless it rounds as eager code does, `amax` gets NaN gradients in bfloat16. Our CPU layers need no such care.
-        rounding = self.bfloat16 and (users_own or is_gpu(self.torch_device))
-        options = {"triton.cudagraphs": self.cuda_graphs, "emulate_precision_casts": rounding}
-        compiled = torch.compile(network, options={**options}, dynamic=False)
+        if kind is None or kind != Acceleration._compiled_for:
+            say("Compiling the network. This takes a minute or two the first time.")
+            if Acceleration._compiled_for is not None:
+                torch.compiler.reset()  # it keeps eight versions of a function, and runs the ninth uncompiled
+            Acceleration._compiled_for = kind or object()
+        before, compiled = copy.deepcopy(network.state_dict()), self.compiled(network, graphs=self.network_graphs)
         try:
-            with self.autocast():
-                logits = compiled(*example)
-            logits.float().square().sum().backward()
+            for _ in range(GRAPH_PASSES if self.network_graphs else 1):
+                with self.autocast():
+                    logits = compiled(*example)
+                logits.float().square().sum().backward()
+                network.zero_grad()
         except Exception as error:
-            say(f"Compiling failed, so training goes on uncompiled and slower. {str(error).strip().splitlines()[0]}")
+            say(f"Compiling failed, so training goes on uncompiled and slower. {first_line(error)}")
             return network
         finally:
             network.zero_grad()
             network.load_state_dict(before)
-        assert isinstance(compiled, nn.Module)
         return compiled
+
+    def compiled(self, function: Callable[..., Any], *, graphs: bool = False) -> Any:
+        # Unless it rounds as eager code does, `amax` gets NaN gradients in bfloat16. Our CPU layers need no such care.
+        rounding = self.bfloat16 and (self.users_own or is_gpu(self.torch_device))
+        options: dict[str, Any] = {"triton.cudagraphs": graphs, "emulate_precision_casts": rounding}
+        return torch.compile(function, options=options, dynamic=False)

@@ -31,7 +31,7 @@ class Batches:
         self.spectrograms, self.clips, self.augmenter = spectrograms, np.array(clips), augmenter
         self.size, self.seed, self.shift = recipe.train.batch_size, recipe.train.seed, recipe.augment.shift
         self.torch_device = torch_device
-        self.targets = torch.from_numpy(truth).to(torch_device)
+        self.truth = truth
         self.weights = (truth / truth.sum(0).clip(1)).sum(1) if recipe.data.balance else None
         self.per_epoch = len(clips) // self.size  # what is left over differs from epoch to epoch
         self._epoch, self._order = -1, self.clips
@@ -50,7 +50,7 @@ class Batches:
         seed_for_extra, lengths = int(random.integers(2**63)), self.spectrograms.lengths[clips]
         choices = lengths if self.shift else np.maximum(lengths - self.spectrograms.crop_frames, 0) + 1
         index = self.spectrograms.locate(clips, random.integers(choices))
-        draws: dict[str, np.ndarray | Tensor] = {"rows": rows, "index": index}
+        draws: dict[str, np.ndarray | Tensor] = {"targets": self.truth[rows], "index": index}
         if self.spectrograms.log_mel.is_cpu and self.torch_device.type != "cpu":  # too large to stay there
             gathered = self.spectrograms.gather(torch.from_numpy(index))
             draws |= {name: tensor.numpy() for name, tensor in zip(GATHERED, gathered)}
@@ -66,7 +66,7 @@ class Batches:
     def make(self, draws: Tensors, rank: int = 0, processes: int = 1) -> list[Tensor]:
         """Tensor operations alone. Every process makes the whole batch, because mixup pairs clips across it."""
         crops, *tagger_embedding = self._inputs(draws)
-        targets = self.targets.index_select(0, draws["rows"]).float()
+        targets = draws["targets"].float()
         crops, *companions = self.augmenter.mask_and_mix(crops, [targets, *tagger_embedding], draws)
         return [tensor.chunk(processes)[rank] for tensor in (crops[:, None], *companions)]
 

@@ -5,28 +5,31 @@ from pathlib import Path
 from asc_dist.engine.step import Learner
 from asc_dist.engine.validation import Validation
 from asc_dist.errors import UserError
+from asc_dist.models.classifier import Classifier
+from asc_dist.models.pretrained import HubTagger
 from asc_dist.system import tensor_file
 from asc_dist.system.tensor_file import prefixed, under
 
 FORMAT = 1
+Tagger = Classifier | HubTagger | None
 
 
-def save(path: Path, learner: Learner, validation: Validation, tagger_digest: str | None) -> None:
-    state = learner.state()
+def save(path: Path, learner: Learner, validation: Validation, tagger: Tagger) -> None:
+    state = {name: tensor.cpu() for name, tensor in learner.state().items()}
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise diverged(learner.step)
     about = {
         "step": learner.step,
         "best_loss": validation.best_loss if validation.best_weights else None,
         "epochs_since_best": validation.epochs_since_best,
-        "tagger": tagger_digest,
+        "tagger": tagger.digest if tagger else None,
     }
     tensor_file.write(path, state | prefixed("best", validation.best_weights), about, FORMAT)
 
 
-def restore(path: Path, learner: Learner, validation: Validation, tagger_digest: str | None) -> None:
+def restore(path: Path, learner: Learner, validation: Validation, tagger: Tagger) -> None:
     state, about = tensor_file.read(path, FORMAT)
-    if about["tagger"] != tagger_digest:
+    if not _same_tagger(tagger, about["tagger"]):
         raise UserError(f"The tagger has changed since {path} was saved. Restore it, or choose another --out.")
     try:
         learner.restore(state, about["step"])
@@ -35,6 +38,10 @@ def restore(path: Path, learner: Learner, validation: Validation, tagger_digest:
     validation.best_weights, validation.epochs_since_best = under("best", state), about["epochs_since_best"]
     if validation.best_weights:
         validation.best_loss = about["best_loss"]
+
+
+def _same_tagger(tagger: Tagger, digest: str | None) -> bool:
+    return tagger.matches(digest or "") if isinstance(tagger, HubTagger) else digest == (tagger and tagger.digest)
 
 
 def diverged(step: int) -> UserError:

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from asc_dist.errors import UserError
-from asc_dist.recipe.schema import Recipe
+from asc_dist.recipe.schema import Recipe, Train
 from asc_dist.system.imports import require_extra, users_own
 
-LEAST_CPU_SHARE = 4
+LEAST_FOR_BATCH_NORM = 4
 
 
 def check_recipe(recipe: Recipe, processes: int, *, on_gpus: bool, imports: bool = True) -> None:
     """`imports` is false where training will run in another environment than this one."""
-    _check_share(recipe.train.batch_size, processes, on_gpus)
+    _check_share(recipe.train, processes, on_gpus)
     if (folder := recipe.augment.microphone_folder) and not Path(folder).expanduser().is_dir():
         raise UserError(f"augment.microphone_folder is {folder}, which is no folder. Correct it, or leave it out.")
     if imports:
@@ -21,11 +21,14 @@ def check_recipe(recipe: Recipe, processes: int, *, on_gpus: bool, imports: bool
             users_own(reference)
 
 
-def _check_share(batch_size: int, processes: int, on_gpus: bool) -> None:
-    if batch_size % processes:
-        raise UserError(f"{processes} processes can't share train.batch_size = {batch_size} evenly. Change either.")
-    if not on_gpus and processes > 1 and batch_size // processes < LEAST_CPU_SHARE:
+def _check_share(settings: Train, processes: int, on_gpus: bool) -> None:
+    size, parts = settings.batch_size, processes * settings.accumulate
+    who = f"{processes} process(es)" + (f" with train.accumulate = {settings.accumulate}" * (settings.accumulate > 1))
+    if size % parts:
+        raise UserError(f"{who} can't share train.batch_size = {size} evenly. Change one of them.")
+    normalised_together = size // (settings.accumulate if on_gpus else parts)  # only GPUs synchronise batch norm
+    if normalised_together < min(LEAST_FOR_BATCH_NORM, size):
         raise UserError(
-            f"{processes} processes would hold {batch_size // processes} clip(s) each, too few for batch norm, which "
-            f"CPUs can't synchronise. Use fewer processes, or a batch of {LEAST_CPU_SHARE * processes} or more."
+            f"{who} would hold {size // parts} clip(s) at a time, too few for batch norm. "
+            f"Use fewer, or a batch of {LEAST_FOR_BATCH_NORM * parts} or more."
         )

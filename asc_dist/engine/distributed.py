@@ -2,8 +2,10 @@
 
 import os
 import warnings
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -12,9 +14,9 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, DistributedTy
 
 from asc_dist.engine import hardware
 from asc_dist.errors import UserError
-from asc_dist.recipe.schema import Train
 from asc_dist.system.cpus import granted_cpus
 
+T = TypeVar("T")
 SUPPORTED = (DistributedType.NO, DistributedType.MULTI_CPU, DistributedType.MULTI_GPU)
 
 
@@ -53,20 +55,21 @@ def ignore_launchers_one_thread() -> None:
 
 
 class Processes:
-    def __init__(self, settings: Train, folder: Path) -> None:
+    def __init__(self, trackers: Sequence[str] = (), folder: Path | None = None) -> None:
         # Its successor is missing from the older versions of torch that we support.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         # Without `cpu`, several processes on a machine with no GPU would each train alone. Precision and
         # compilation are the recipe's, whatever the launcher says.
         self.accelerator = accelerator = Accelerator(
-            cpu=not hardware.is_gpu(hardware.default_torch_device()),
+            cpu=not hardware.training_gpus(),
             mixed_precision="no",
             dynamo_backend="no",
-            log_with=list(settings.trackers) or None,
+            log_with=list(trackers) or None,
             project_dir=folder,
             kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)],
         )
         self.count, self.rank = accelerator.num_processes, accelerator.process_index
+        self.torch_device = accelerator.device if accelerator.device.type != "cpu" else hardware.CPU
         self.is_main = accelerator.is_main_process
         if accelerator.distributed_type not in SUPPORTED or self.count != world_size():
             raise UserError(
@@ -75,6 +78,15 @@ class Processes:
             )
         # Decisions travel between the hosts, so that agreeing on them never waits for a GPU.
         self._hosts: Any = dist.new_group(backend="gloo") if self.count > 1 else None
+        self._patient: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if self.count > 1 else None
+
+    def gather(self, value: T) -> list[T]:
+        """Each process's value, by rank. This one may wait for as long as another node takes to compute features."""
+        if self._hosts is None:
+            return [value]
+        values = [value] * self.count
+        dist.all_gather_object(values, value, self._patient)
+        return values
 
     def shutdown(self) -> None:
         """A launcher kills the rest once one process has left, so none leaves before all are here."""

@@ -2,13 +2,17 @@
 
 import copy
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
+
+from torch import Tensor
 
 from asc_dist.engine import checkpoint, hardware
 from asc_dist.engine.acceleration import Acceleration
 from asc_dist.engine.batches import Batches
 from asc_dist.engine.checks import check_recipe
+from asc_dist.engine.cuda_graph import ReplayedStep
 from asc_dist.engine.distributed import Processes, check_launch, is_main_process, use_granted_threads, world_size
 from asc_dist.engine.logger import Logger
 from asc_dist.engine.loop import fit
@@ -18,82 +22,119 @@ from asc_dist.engine.step import Learner
 from asc_dist.engine.stop import StopRequest
 from asc_dist.engine.tracking import tracking
 from asc_dist.engine.validation import Validation
-from asc_dist.errors import Stopped
+from asc_dist.errors import Stopped, UserError, listing
 from asc_dist.features.augment import Augmenter
 from asc_dist.models import model_file
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder, write_stored
 from asc_dist.scoring import metrics
-from asc_dist.system.allocator import keep_freed_memory
+from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import progress, say
+from asc_dist.system.guard import Guard
+from asc_dist.system.locks import check_locks
 from asc_dist.system.tensor_file import Tensors
 
 
+@keeping_freed_memory()
 def train_planned(fold: FoldFolder) -> None:
     """Train a fold by the settings in its folder. Every process of a launch calls this."""
-    if fold.finished:
+    if fold.finished and world_size() == 1:
         say(f"{fold.path} is already finished.")
         return
-    recipe = fold.recipe()
     check_launch()
-    torch_device = hardware.default_torch_device()
+    check_locks(fold.path)
     use_granted_threads()
-    keep_freed_memory()
-    with fold.claim() if is_main_process() else nullcontext(), fold.recording_errors():
-        check_recipe(recipe, world_size(), on_gpus=hardware.is_gpu(torch_device))
-        # The feature cache comes before the processes meet, so that no collective waits for it.
-        setup = FoldSetup.of(fold, torch_device)
-        processes = Processes(recipe.train, fold.path)
-        if not fold.finished:  # another launch may have been at its very end
-            _train(setup, fold, processes)
+    with fold.claim() if is_main_process() else nullcontext(), fold.recording_errors() as guard:
+        recipe = fold.recipe()
+        check_recipe(recipe, world_size(), on_gpus=hardware.training_gpus() > 0)
+        processes = Processes(recipe.train.trackers, fold.path)
+        _require_same(processes, "is finished" if fold.finished else "is unfinished", fold)
+        if fold.finished:  # another launch may have been at its very end
+            processes.shutdown()
+            return
+        try:
+            _train_and_score(FoldSetup.of(fold, processes.torch_device), fold, processes, guard)
+        finally:
+            hardware.release_memory()
 
 
-def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes) -> None:
-    settings, classifier, accelerator = setup.recipe.train, setup.classifier, processes.accelerator
+def _train_and_score(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guard) -> None:
+    stop = StopRequest(fold.stop_file)
+    with hardware.convolutions(processes.torch_device, training=True):
+        step = _train(setup, fold, processes, guard, stop)
+    hardware.release_memory()  # the learner's, so that scoring has all the room that training had
+    if processes.is_main:
+        with stop.catching_signals():
+            _finish(setup, fold, guard, stop, step)
+
+
+def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guard, stop: StopRequest) -> int:
+    """Leaves the weights to keep in the setup's classifier, and returns the last step."""
+    recipe, classifier, torch_device = setup.recipe, setup.classifier, processes.torch_device
     truth = metrics.targets([setup.copy.clips[i] for i in setup.split.train], setup.copy.classes)
-    augmenter = Augmenter(setup.recipe.augment, classifier.front_end)
-    batches = Batches(setup.spectrograms, setup.split.train, truth, augmenter, setup.recipe, classifier.torch_device)
-    schedule = Schedule(settings, batches.per_epoch)
-    crop = classifier.features.bands * classifier.features.crop_frames
-    acceleration = Acceleration.choose(settings, classifier.torch_device, processes.count, schedule.steps, crop)
+    augmenter = Augmenter(recipe.augment, classifier.front_end)
+    batches = Batches(setup.spectrograms, setup.split.train, truth, augmenter, recipe, torch_device)
+    schedule = Schedule(recipe.train, batches.per_epoch)
+    acceleration = Acceleration.choose(recipe, torch_device, processes.count, schedule.steps)
 
     def measure(weights: Tensors) -> dict[str, Any]:
         classifier.network.load_state_dict(weights)
         return metrics.summarise(setup.score(setup.split.validation), intervals=False)
 
-    learner = Learner(copy.deepcopy(classifier.network), schedule, acceleration, multi_label=classifier.multi_label)
-    validation = Validation(measure if setup.split.validation else None, settings.patience)
-    tagger_digest = classifier.tagger.digest if classifier.tagger else None
-    if fold.checkpoint.exists():
-        checkpoint.restore(fold.checkpoint, learner, validation, tagger_digest)
-    if processes.is_main:
-        training_log.rewind(fold.log_file, learner.step)
-        say(f"{fold.path}: {_summary(setup, learner, processes)}")
-    if learner.step < schedule.steps:
-        crops, _, *tagger_embedding = batches.at(learner.step, processes.rank, processes.count)
-        forward = acceleration.accelerate(
-            learner.network, [crops, *tagger_embedding], users_own=setup.recipe.model.is_users_own
-        )
-        learner.forward = accelerator.prepare_model(forward)
-
     def save() -> None:
         if processes.is_main:
-            checkpoint.save(fold.checkpoint, learner, validation, tagger_digest)
+            guard.check()
+            checkpoint.save(fold.checkpoint, learner, validation, classifier.tagger)
 
-    stop, title = StopRequest(fold.stop_file), f"{fold.run.path.name} fold {fold.number}"
+    learner = Learner(copy.deepcopy(classifier.network), schedule, acceleration, multi_label=classifier.multi_label)
+    validation = Validation(measure if setup.split.validation else None, recipe.train.patience)
+    if fold.checkpoint.exists():
+        checkpoint.restore(fold.checkpoint, learner, validation, classifier.tagger)
+    _require_same(processes, f"is at step {learner.step:,}", fold)
+    if processes.is_main:
+        guard.check()
+        training_log.rewind(fold.log_file, learner.step)
+        say(f"{fold.path}: {_summary(setup, learner, processes)}")
+    take_step = _stepper(setup, learner, batches, processes) if learner.step < schedule.steps else learner.learn
+
+    title = f"{fold.run.path.name} fold {fold.number}"
     display = progress(title, schedule.steps, learner.step) if processes.is_main else nullcontext(lambda *_: None)
-    with tracking(accelerator, fold, setup.recipe), display as advance, stop.catching_signals():
-        stopped = fit(learner, batches, validation, processes, Logger(fold, learner, processes, advance), stop, save)
+    with tracking(processes.accelerator, fold, recipe), display as advance, stop.catching_signals():
+        logger = Logger(fold, learner, processes, guard, advance)
+        stopped = fit(learner, take_step, validation, processes, logger, stop, save)
         processes.shutdown()
     if stopped:
         raise _stopped(fold, learner.step)
-    if processes.is_main:
-        classifier.network.load_state_dict(validation.best_weights or learner.weights())
-        with stop.catching_signals():
-            _finish(setup, fold, stop, learner.step)
+    classifier.network.load_state_dict(validation.best_weights or learner.weights())
+    return learner.step
 
 
-def _finish(setup: FoldSetup, fold: FoldFolder, stop: StopRequest, step: int) -> None:
+def _stepper(setup: FoldSetup, learner: Learner, batches: Batches, processes: Processes) -> Callable[[], Tensor]:
+    """The quickest way here to take the learner's next step."""
+    acceleration, first = learner.acceleration, batches.at(learner.step, processes.rank, processes.count)
+    crops, _, *tagger_embedding = (tensor.chunk(setup.recipe.train.accumulate)[0] for tensor in first)
+    kind = setup.recipe.training_settings() | {"train.seed": None, "data": setup.copy.fingerprint}
+    forward = acceleration.accelerate(learner.network, [crops, *tagger_embedding], kind)
+    learner.forward = processes.accelerator.prepare_model(forward)
+    if not acceleration.whole_step_graph:
+        return lambda: learner.learn(*batches.at(learner.step, processes.rank, processes.count))
+    if forward is learner.network:
+        return ReplayedStep(learner, batches, batches.make)
+    learner.loss = acceleration.compiled(learner.loss)
+    return ReplayedStep(learner, batches, acceleration.compiled(batches.make))
+
+
+def _require_same(processes: Processes, state: str, fold: FoldFolder) -> None:
+    states = processes.gather(state)
+    if len(set(states)) > 1:
+        views = listing(f"for process {states.index(each)} it {each}" for each in dict.fromkeys(states))
+        raise UserError(
+            f"The processes see different folders at {fold.path}: {views}. Put the run on a file system that all "
+            "nodes share, or copy the folder from the first node to the others."
+        )
+
+
+def _finish(setup: FoldSetup, fold: FoldFolder, guard: Guard, stop: StopRequest, step: int) -> None:
     """One process scores every clip, so none is scored twice or left out."""
     clips = sorted([*setup.split.train, *setup.split.validation, *setup.split.test])
     with progress("Scoring", setup.spectrograms.crop_counts[clips].sum()) as advance:
@@ -101,14 +142,21 @@ def _finish(setup: FoldSetup, fold: FoldFolder, stop: StopRequest, step: int) ->
         def advance_or_stop(crops: int) -> None:
             advance(crops)
             if stop.asked:
+                guard.check()
                 raise _stopped(fold, step)
 
         scores = setup.score(clips, advance_or_stop)
-    model_file.save(setup.classifier, fold.path / MODEL)
-    scores.write(fold.path / SCORES)
-    write_stored(fold.path / METRICS, metrics.summarise(scores.test_set(fold.number)) | {"step": step})
-    shutil.rmtree(fold.checkpoint.parent)
-    fold.stop_file.unlink(missing_ok=True)
+    figures = metrics.summarise(scores.test_set(fold.number)) | {"step": step}
+    writes: list[Callable[[], None]] = [
+        lambda: model_file.save(setup.classifier, fold.path / MODEL),
+        lambda: scores.write(fold.path / SCORES),
+        lambda: write_stored(fold.path / METRICS, figures),
+        lambda: shutil.rmtree(fold.checkpoint.parent),
+        lambda: fold.stop_file.unlink(missing_ok=True),
+    ]
+    for write in writes:
+        guard.check()
+        write()
 
 
 def _stopped(fold: FoldFolder, step: int) -> Stopped:
@@ -117,9 +165,18 @@ def _stopped(fold: FoldFolder, step: int) -> Stopped:
 
 
 def _summary(setup: FoldSetup, learner: Learner, processes: Processes) -> str:
-    worker = hardware.describe(learner.acceleration.torch_device)
-    return (
+    acceleration, worker = learner.acceleration, hardware.describe(processes.torch_device)
+    lines = [
         f"{len(setup.split.train):,} clips, {learner.schedule.epochs} epochs, on {processes.count} x {worker} in "
-        f"{'bfloat16' if learner.acceleration.bfloat16 else 'float32'}"
+        f"{'bfloat16' if acceleration.bfloat16 else 'float32'}"
         f"{f', resuming at step {learner.step:,}' if learner.step else ''}."
-    )
+    ]
+    if hardware.has_idle_gpu():
+        lines.append("There is a GPU here, but Accelerate is told to use the CPU (--cpu, or use_cpu in its settings).")
+    if acceleration.sync_batch_norm:
+        lines.append(
+            f"Each GPU gets only {setup.recipe.train.batch_size // processes.count} clips of a batch, and will mostly "
+            "wait for the others. `asc-dist cv` uses them better, with a fold on each. For one fold on many GPUs, "
+            "see the recipe lcnn-large-batch."
+        )
+    return "\n".join(lines)

@@ -12,13 +12,17 @@ from asc_dist.engine.distributed import Processes
 from asc_dist.engine.step import Learner
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import FoldFolder
+from asc_dist.system.guard import Guard
 
 LINE_SECONDS = 10
 
 
 class Logger:
-    def __init__(self, fold: FoldFolder, learner: Learner, processes: Processes, advance: Callable[..., None]) -> None:
+    def __init__(
+        self, fold: FoldFolder, learner: Learner, processes: Processes, guard: Guard, advance: Callable[..., None]
+    ) -> None:
         self.fold, self.learner, self.processes, self.advance = fold, learner, processes, advance
+        self.guard = guard
         self.first_step = self.last_step = learner.step
         self.losses = torch.zeros((), device=learner.acceleration.torch_device)
         self.since = time.perf_counter()
@@ -42,6 +46,7 @@ class Logger:
         epoch = math.ceil(step / schedule.per_epoch)
         figures = {"epoch": epoch, "loss": loss, "lr": schedule.learning_rate(step - 1), "clips_per_second": speed}
         if self.processes.is_main:
+            self.guard.check()
             run = {"world_size": self.processes.count, "resumed_from_step": self.first_step, "steps": schedule.steps}
             training_log.append(self.fold.log_file, {"step": step, **figures, **more, **run, "time": time.time()})
             accelerator.log(figures | more, step)

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from asc_dist.engine.batches import Batches
+from torch import Tensor
+
 from asc_dist.engine.distributed import Processes
 from asc_dist.engine.logger import Logger
 from asc_dist.engine.step import Learner
@@ -13,7 +14,7 @@ from asc_dist.engine.validation import Validation
 
 def fit(
     learner: Learner,
-    batches: Batches,
+    take_step: Callable[[], Tensor],
     validation: Validation,
     processes: Processes,
     logger: Logger,
@@ -24,7 +25,7 @@ def fit(
     schedule, saved_at = learner.schedule, time.monotonic()
     done, stopping = learner.step == schedule.steps or validation.exhausted, False
     while not (done or stopping):
-        logger.add(learner.learn(*batches.at(learner.step, processes.rank, processes.count)))
+        logger.add(take_step())
 
         epoch_over = learner.step % schedule.per_epoch == 0
         figures = validation.end_epoch(learner.weights) if epoch_over and processes.is_main else {}

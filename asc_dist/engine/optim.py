@@ -11,7 +11,7 @@ from asc_dist.recipe.schema import Train
 AUTO_SCALE, AUTO_MOST = 2000, 300
 
 
-def make_optimiser(network: nn.Module, settings: Train) -> torch.optim.Optimizer:
+def make_optimiser(network: nn.Module, settings: Train, *, capturable: bool = False) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     rate, decay, fused = settings.learning_rate, settings.weight_decay, not parameters[0].is_meta
     if settings.optimiser == "sgd":
@@ -21,7 +21,7 @@ def make_optimiser(network: nn.Module, settings: Train) -> torch.optim.Optimizer
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": decay},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, rate, betas=(settings.momentum, 0.999), fused=fused)
+    return torch.optim.AdamW(groups, rate, betas=(settings.momentum, 0.999), fused=fused, capturable=capturable)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,9 @@
 """What changes as a network learns, and the step that changes it."""
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,44 +13,56 @@ from asc_dist.engine.optim import Schedule, make_optimiser
 from asc_dist.system.tensor_file import Tensors, prefixed, under
 
 
+def loss_of(smoothing: float, multi_label: bool, logits: Tensor, targets: Tensor) -> Tensor:
+    if multi_label:
+        return F.binary_cross_entropy_with_logits(logits.float(), targets * (1 - smoothing) + smoothing / 2)
+    return F.cross_entropy(logits.float(), targets, label_smoothing=smoothing)
+
+
 class Learner:
     def __init__(
         self, network: nn.Module, schedule: Schedule, acceleration: Acceleration, *, multi_label: bool = False
     ) -> None:
-        self.network, self.schedule, self.acceleration, self.multi_label = (
-            network.train(),
-            schedule,
-            acceleration,
-            multi_label,
-        )
+        self.network, self.schedule, self.acceleration = network.train(), schedule, acceleration
         self.forward = network  # or its compiled and distributed form
-        self.optimiser = make_optimiser(network, schedule.settings)
+        self.loss: Callable[[Tensor, Tensor], Tensor] = partial(loss_of, schedule.settings.label_smoothing, multi_label)
+        self.optimiser = make_optimiser(network, schedule.settings, capturable=acceleration.whole_step_graph)
         self.step = 0
         self._live = {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}
         self.average = {name: t.clone() for name, t in self._live.items()} if schedule.settings.average else {}
 
-    def learn(self, crops: Tensor, targets: Tensor, *tagger_embedding: Tensor) -> Tensor:
-        """Take one step and return its loss, which stays on the device."""
+    def learn(self, *batch: Tensor) -> Tensor:
+        """Take one step on inputs, targets and any tagger embeddings. Returns its loss, which stays on the device."""
+        loss = self.update(batch, *self.rates())
+        self.step += 1
+        return loss
+
+    def rates(self) -> tuple[float, float]:
+        """Of the next step: the learning rate, and the share of the weight average that it replaces."""
+        # A plain mean until the run is as long as the average's memory, so the first weights leave no trace.
+        memory = min(self.step + 1, max(1, self.schedule.settings.average * self.schedule.steps))
+        return self.schedule.learning_rate(self.step), 1 / memory
+
+    def update(self, batch: Sequence[Tensor], learning_rate: float | Tensor, average_rate: float | Tensor) -> Tensor:
+        """The step's work on the torch device. With the rates as tensors, it can be captured and replayed."""
+        count, losses = self.schedule.settings.accumulate, []
+        for number, (crops, targets, *tagger_embedding) in enumerate(zip(*(each.chunk(count) for each in batch)), 1):
+            # Processes exchange their gradients only after the last part.
+            with getattr(self.forward, "no_sync", nullcontext)() if number < count else nullcontext():
+                with self.acceleration.autocast():
+                    logits = self.forward(crops, *tagger_embedding)
+                loss = self.loss(logits, targets)
+                (loss / count if count > 1 else loss).backward()
+            losses.append(loss.detach())
         for group in self.optimiser.param_groups:
-            group["lr"] = self.schedule.learning_rate(self.step)
-        with self.acceleration.autocast():
-            logits = self.forward(crops, *tagger_embedding)
-        loss = self._loss(logits.float(), targets)
-        loss.backward()
+            group["lr"] = learning_rate
         self.optimiser.step()
         self.optimiser.zero_grad()
-        self.step += 1
         if self.average:
-            # A plain mean until the run is as long as the average's memory, so the first weights leave no trace.
-            memory = min(self.step, max(1, self.schedule.settings.average * self.schedule.steps))
-            torch._foreach_lerp_(list(self.average.values()), list(self._live.values()), 1 / memory)
-        return loss.detach()
-
-    def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        smoothing = self.schedule.settings.label_smoothing
-        if self.multi_label:
-            return F.binary_cross_entropy_with_logits(logits, targets * (1 - smoothing) + smoothing / 2)
-        return F.cross_entropy(logits, targets, label_smoothing=smoothing)
+            changes = torch._foreach_sub(list(self._live.values()), list(self.average.values()))
+            torch._foreach_mul_(changes, average_rate)
+            torch._foreach_add_(list(self.average.values()), changes)
+        return torch.stack(losses).mean() if count > 1 else losses[0]
 
     def weights(self) -> Tensors:
         """The model as it would be kept now."""

@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 
-import torch
-
-from asc_dist.engine import hardware
+from asc_dist.data.copy import Copy
+from asc_dist.engine import cache, hardware
+from asc_dist.engine.earlier_models import check_pretrained
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.runs.folder import FoldFolder
 
 
-def warm_cache(folds: Sequence[FoldFolder]) -> None:
-    """Compute the folds' features, and find any fault in their models and taggers, before the first one trains."""
+def warm_cache(folds: Sequence[FoldFolder], *, taggers: bool = True) -> None:
+    """Also finds any fault in the folds' models. Only `taggers` need a GPU; without, each fold runs its own."""
     for fold in folds:
         with fold.recording_errors():
-            # Only a tagger gains from a GPU. Otherwise this process would hold one that a fold is about to need.
-            FoldSetup.of(fold, hardware.default_torch_device() if fold.recipe().model.tagger else torch.device("cpu"))
+            recipe = fold.recipe()
+            if recipe.model.tagger and not taggers:
+                copy = Copy(fold.origin()["data"])
+                check_pretrained(recipe, copy, [fold.number])
+                cache.spectrograms(copy, recipe.features)
+            else:
+                on_gpu = recipe.model.tagger and hardware.training_gpus()
+                FoldSetup.of(fold, hardware.default_torch_device() if on_gpu else hardware.CPU)

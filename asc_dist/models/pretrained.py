@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ from torch import Tensor
 from asc_dist import audio
 from asc_dist.errors import UserError
 from asc_dist.system.imports import require_extra
+
+BATCH = 8
+UNORDERED = "set-"
 
 
 class HubTagger:
@@ -40,21 +44,35 @@ class HubTagger:
                 "use the recipe tagging-ast, or set model.tagger."
             ) from error
         self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
-        self.digest = weights_digest(self.model.state_dict().values())
+        # Each release of transformers may order and name the tensors in its own way.
+        each = sorted(weights_digest([tensor]) for tensor in self.model.state_dict().values())
+        self.digest = UNORDERED + hashlib.sha256("".join(each).encode()).hexdigest()[:16]
+
+    def matches(self, digest: str) -> bool:
+        """Whether these are the weights of a stored digest.
+
+        Format 1 began with digests that follow the tensors' order. There a commit on the Hub is the better proof.
+        """
+        if digest.startswith(UNORDERED):
+            return digest == self.digest
+        return self.revision is not None or digest == weights_digest(self.model.state_dict().values())
 
     def place(self, torch_device: torch.device) -> "HubTagger":
         self.model.to(torch_device)
         return self
 
-    @torch.no_grad()
-    def embed(self, source: Path | bytes, starts: list[float], seconds: float) -> Tensor:
-        """The last hidden layer, pooled over time, of each stretch of a clip: (len(starts), tagger_size)."""
-        rate, rows = self.extractor.sampling_rate, []
-        for wave in _stretches(audio.blocks(source, rate), [round(s * rate) for s in starts], round(seconds * rate)):
-            output = self.model(**self.extractor(wave, sampling_rate=rate, return_tensors="pt").to(self.model.device))
+    def stretches(self, source: Path | bytes, starts: list[float], seconds: float) -> Iterator[np.ndarray]:
+        rate = self.extractor.sampling_rate
+        return _stretches(audio.blocks(source, rate), [round(start * rate) for start in starts], round(seconds * rate))
+
+    def embed(self, stretches: Iterator[np.ndarray]) -> Iterator[Tensor]:
+        """The last hidden layer, pooled over time, of each stretch. They have one length, so none is padded."""
+        while batch := list(islice(stretches, BATCH)):
+            inputs = self.extractor(batch, sampling_rate=self.extractor.sampling_rate, return_tensors="pt")
+            with torch.no_grad():
+                output = self.model(**inputs.to(self.model.device))
             pooled = output.get("pooler_output")
-            rows.append((output.last_hidden_state.mean(1) if pooled is None else pooled).flatten().cpu())
-        return torch.stack(rows)
+            yield from (output.last_hidden_state.mean(1) if pooled is None else pooled).flatten(1).cpu()
 
 
 def weights_digest(tensors: Iterable[Tensor]) -> str:

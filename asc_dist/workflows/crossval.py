@@ -12,7 +12,7 @@ from asc_dist.engine.distributed import is_main_process
 from asc_dist.engine.fold import train_planned
 from asc_dist.engine.warm_cache import warm_cache
 from asc_dist.ensemble.gather import gather
-from asc_dist.errors import Stopped, UserError
+from asc_dist.errors import Replaced, Stopped, UserError
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.plan import Plan, make_plan, plan_fold
 from asc_dist.system.console import say
@@ -79,7 +79,7 @@ def attempt_each(folds: Sequence[FoldFolder], work: Callable[[FoldFolder], objec
     for fold in folds:
         try:
             work(fold)
-        except Stopped:
+        except (Stopped, Replaced):
             raise
         except (UserError, OSError) as error:
             failures[fold] = str(error)
@@ -91,8 +91,6 @@ def attempt_each(folds: Sequence[FoldFolder], work: Callable[[FoldFolder], objec
 
 
 def _train(folds: Sequence[FoldFolder]) -> dict[FoldFolder, str]:
-    warm_cache(folds)
-    if min(hardware.gpu_count(), len(folds)) > 1:
-        hardware.release_memory()
-        return local.train_side_by_side(folds, hardware.gpu_names())
-    return attempt_each(folds, train_planned)
+    side_by_side = min(hardware.training_gpus(), len(folds)) > 1
+    warm_cache(folds, taggers=not side_by_side)  # or this process would hold memory on a GPU that a fold needs
+    return local.train_side_by_side(folds, hardware.gpu_names()) if side_by_side else attempt_each(folds, train_planned)

@@ -57,7 +57,7 @@ def test_balancing_draws_each_class_equally_often():
 
 def test_tagger_embeddings_are_mixed_along_with_their_clips():
     _, batches = parts("tagging", [*TOY, "augment.mixup=5"])
-    batches.spectrograms.tagger_embeddings[:, :3] = batches.targets.repeat_interleave(
+    batches.spectrograms.tagger_embeddings[:, :3] = torch.tensor(batches.truth).repeat_interleave(
         torch.tensor(batches.spectrograms.crop_counts), 0
     )
     _, targets, tagger_embeddings = batches.at(0)
@@ -101,10 +101,36 @@ def test_a_step_on_the_meta_device_meets_no_cpu_tensor_and_reads_nothing_back(na
 
 
 def test_acceleration_follows_the_hardware_and_the_runs_length():
-    settings, gpu = load("lcnn", ["train.precision=float32"]).train, torch.device("cuda")
-    assert [Acceleration.choose(settings, CPU, 1, steps, 128 * 251).compile for steps in (20, 5000)] == [False, True]
-    assert [Acceleration.choose(settings, gpu, count, 10**6, 1).sync_batch_norm for count in (1, 2)] == [False, True]
-    assert not Acceleration.choose(settings, CPU, 2, 1, 1).sync_batch_norm
+    recipe, gpu = load("lcnn", ["train.precision=float32"]), torch.device("cuda")
+    assert [Acceleration.choose(recipe, CPU, 1, steps).compile for steps in (20, 5000)] == [False, True]
+    assert [Acceleration.choose(recipe, gpu, count, 10**6).sync_batch_norm for count in (1, 2)] == [False, True]
+    assert not Acceleration.choose(recipe, CPU, 2, 1).sync_batch_norm
+    large = Acceleration.choose(load("lcnn-large-batch", ["train.precision=float32"]), gpu, 8, 58_000)
+    assert large.compile and not large.sync_batch_norm
+
+
+def test_accumulating_parts_takes_the_step_of_the_whole_batch():
+    overrides = [*TOY, "model.name=tests.plugins:smooth", "train.optimiser=sgd"]
+    (whole, batches), (in_parts, _) = (parts(overrides=[*overrides, f"train.accumulate={n}"]) for n in (1, 2))
+    sizes = []
+    in_parts.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    for step in range(3):
+        torch.testing.assert_close(in_parts.learn(*batches.at(step)), whole.learn(*batches.at(step)))
+    torch.testing.assert_close(in_parts.weights(), whole.weights())
+    assert sizes == [4] * 6
+
+
+def test_the_ninth_network_in_a_process_is_still_compiled(monkeypatch):
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(Acceleration, "compiled", lambda _, f, graphs: torch.compile(f, backend=backend, dynamic=False))
+    for width in (*range(1, 11), 10):
+        Acceleration(CPU, compile=True).accelerate(Peaks(width), [torch.ones(1, 1, 3, 3)], kind=width)
+    assert len(compiled) == 10  # and the last two, which are of one kind, share their code
 
 
 @pytest.mark.gpu
@@ -122,9 +148,9 @@ def test_a_gpu_draws_the_cpus_batches_and_a_step_never_waits_for_it(name):
 
 
 class Peaks(torch.nn.Module):
-    def __init__(self):
+    def __init__(self, width=16):
         super().__init__()
-        self.conv = torch.nn.Conv2d(1, 16, 3)
+        self.conv = torch.nn.Conv2d(1, width, 3)
 
     def forward(self, crops):
         x = self.conv(crops)
@@ -134,8 +160,8 @@ class Peaks(torch.nn.Module):
 def test_a_users_maximum_keeps_its_gradient_when_compiled_in_bfloat16():
     torch.manual_seed(0)
     network, crops, grads = Peaks(), torch.randn(4, 1, 8, 8), []
-    acceleration = Acceleration(torch.device("cpu"), bfloat16=True, compile=True)
-    compiled = acceleration.accelerate(network, [crops], users_own=True)
+    acceleration = Acceleration(torch.device("cpu"), bfloat16=True, compile=True, users_own=True)
+    compiled = acceleration.accelerate(network, [crops])
     for forward in (network, compiled):
         with acceleration.autocast():
             grads += torch.autograd.grad(forward(crops).sum(), network.conv.weight)
