@@ -58,6 +58,7 @@ SlurmdPidFile=$home/%n.pid
 SlurmctldLogFile=$home/slurmctld.log
 SlurmdLogFile=$home/%n.log
 MailProg=/bin/true
+TaskProlog=$home/use-cpu
 
 # No cgroups and no accounting, and the nodes may claim more than the machine has.
 ProctrackType=proctrack/linuxproc
@@ -86,6 +87,8 @@ END
     # Empty files stand in for GPUs, so that a profile that asks for some is accepted. Training uses the CPU.
     touch "$home"/gpu{0..3}
     echo "Name=gpu File=$home/gpu[0-3]" >"$home/gres.conf"
+    printf '#!/bin/sh\necho export ACCELERATE_USE_CPU=true\n' >"$home/use-cpu"
+    chmod +x "$home/use-cpu"
 }
 
 start() {

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from asc_dist.cli import cluster, data, demo, ensemble, inference, recipes, report, training
+from asc_dist.cli import cluster, data, demo, doctor, ensemble, inference, recipes, report, training
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import out, say
@@ -15,7 +15,7 @@ STOPPED = 75  # EX_TEMPFAIL: try again, and it continues
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start here": [demo.demo],
+    "Start here": [demo.demo, doctor.doctor],
     "Data": [data.download, data.prepare],
     "Train": [training.train, training.cv, ensemble.ensemble],
     "Jobs": [cluster.status, cluster.cancel, cluster.profiles],

@@ -1,13 +1,13 @@
 """The commands that follow and end jobs, and those that the job scripts run."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from asc_dist.cli import doctor
 from asc_dist.cli.options import Data, Overrides
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.console import duration, say
@@ -23,6 +23,8 @@ Tasks = Annotated[Path | None, Option(metavar="FILE", help="The folds that `cv -
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder.")]
 
 job = Typer(no_args_is_help=True, help="What the SLURM job scripts run.")
+job.command("doctor", hidden=True)(doctor.in_job)
+job.command("doctor-node", hidden=True)(doctor.on_node)
 
 
 def status(
@@ -149,9 +151,8 @@ def node(fold: Path, processes: int = 1, nodes: int = 1, address: str = "127.0.0
     from asc_dist.cluster.launch import Nodes, launch
     from asc_dist.runs.folder import FoldFolder
 
-    rank = int(os.environ["SLURM_PROCID"]) if nodes > 1 else 0
     try:
-        launch(FoldFolder(fold), processes, Nodes(nodes, rank, address, port))
+        launch(FoldFolder(fold), processes, Nodes.of_job(nodes, address, port))
     except Stopped as stop:  # any other status would have srun kill the other nodes' tasks
         say(f"Stopped: {stop}")
 

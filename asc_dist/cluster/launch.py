@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
 from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError, ProcessFailure, get_error_handler
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
@@ -22,6 +23,7 @@ from asc_dist.engine.checks import check_recipe
 from asc_dist.errors import Stopped, UserError
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.guard import guarding
 from asc_dist.system.signals import handling
 
 Failures = dict[int, ProcessFailure]  # by rank
@@ -37,6 +39,10 @@ class Nodes:
     address: str = "127.0.0.1"
     port: int = 0  # any that is free
 
+    @classmethod
+    def of_job(cls, count: int, address: str, port: int) -> "Nodes":
+        return cls(count, int(os.environ["SLURM_PROCID"]) if count > 1 else 0, address, port)
+
 
 def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
     """`processes` is for each machine."""
@@ -48,8 +54,10 @@ def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
     if 0 < (gpus := hardware.training_gpus()) < processes:
         raise UserError(f"{processes} processes need a GPU each, and there are {gpus}. Use fewer processes.")
     check_recipe(fold.recipe(), processes * nodes.count, on_gpus=gpus > 0)
-    failures = run_processes(["-m", __name__, str(fold.path.absolute())], processes, nodes, fold.stop_file.touch)
-    if fold.finished:
+    with guarding(fold.path) as guard:
+        failures = run_processes(["-m", __name__, str(fold.path.absolute())], processes, nodes, fold.stop_file.touch)
+        guard.check()
+    if fold.finished and not any(isinstance(each.message, dict) for each in failures.values()):
         return
     if cause := cause_of(failures):
         if any(is_silent(each) for each in failures.values()):
@@ -135,7 +143,8 @@ def _rendezvous(nodes: Nodes) -> Iterator[str]:
     from torch.distributed import TCPStore
 
     if not nodes.address.startswith("127."):
-        yield f"{nodes.address}:{nodes.port}"
+        with patch_environment(gloo_socket_ifname=os.environ.get("GLOO_SOCKET_IFNAME") or _interface_to(nodes)):
+            yield f"{nodes.address}:{nodes.port}"
         return
     port, store, loopback = nodes.port, None, socket.if_indextoname(1)
     if nodes.rank == 0:
@@ -145,6 +154,15 @@ def _rendezvous(nodes: Nodes) -> Iterator[str]:
     with patch_environment(gloo_socket_ifname=loopback, nccl_socket_ifname=loopback):
         yield f"{nodes.address}:{port}"
     del store
+
+
+def _interface_to(nodes: Nodes) -> str:
+    """The one that reaches the first node. Gloo would go by the host's name, which often means loopback."""
+    family, kind, _, _, address = socket.getaddrinfo(nodes.address, nodes.port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # it sends nothing
+        own = probe.getsockname()[0]
+    return next((name for name, links in psutil.net_if_addrs().items() if own in (a.address for a in links)), "")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
@@ -17,8 +17,13 @@ from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.signals import handling
 
 
-def train_side_by_side(folds: Sequence[FoldFolder], gpus: Sequence[str]) -> dict[FoldFolder, str]:
-    """Returns the cause for each fold that failed. Raises `Stopped` once all have saved, if asked to stop."""
+def train_side_by_side(
+    folds: Sequence[FoldFolder], gpus: Sequence[str], wanted: Callable[[FoldFolder], bool]
+) -> dict[FoldFolder, str]:
+    """Returns the cause for each fold that failed. Raises `Stopped` once all have saved, if asked to stop.
+
+    `wanted` is asked before a fold starts, and again before anything is made of its failure.
+    """
     free, stop, failures = SimpleQueue[str](), threading.Event(), dict[FoldFolder, str]()
     children: list[subprocess.Popen[str]] = []
     for gpu in gpus:
@@ -26,7 +31,7 @@ def train_side_by_side(folds: Sequence[FoldFolder], gpus: Sequence[str]) -> dict
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, granted_cpus() // min(len(gpus), len(folds))))
 
     def train(fold: FoldFolder) -> None:
-        if stop.is_set():
+        if stop.is_set() or not wanted(fold):
             return
         gpu = free.get()
         try:
@@ -44,9 +49,7 @@ def train_side_by_side(folds: Sequence[FoldFolder], gpus: Sequence[str]) -> dict
             return
         if exit_status.is_orderly(child.returncode):
             stop.set()
-        elif fold.live:
-            failures[fold] = "Another process is training it."
-        else:
+        elif wanted(fold):
             fold.record_error(failures.setdefault(fold, exit_status.explain("Training", child.returncode)) + "\n")
             with suppress(OSError, IndexError):  # a full disk keeps no cause
                 failures[fold] = fold.error_file.read_text().strip().splitlines()[-1]

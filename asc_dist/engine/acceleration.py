@@ -14,7 +14,7 @@ from asc_dist.recipe.schema import Recipe
 from asc_dist.system.console import say
 
 # Where compiling begins to pay for itself: on a CPU in values of input, on a GPU in steps.
-CPU_VALUES, GPU_STEPS = 128 * 251 * 4000, 10_000
+CPU_VALUES, GPU_STEPS = 128 * 251 * 4000, 4000
 PAPERS_BATCH = 24
 GRAPH_PASSES = 3  # the compiler's own CUDA graphs warm up, then record, then replay
 

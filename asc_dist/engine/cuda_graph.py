@@ -6,6 +6,7 @@ step's random numbers, uploads them in one copy, and launches the graph.
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import numpy as np
 import torch
@@ -18,6 +19,12 @@ from asc_dist.system.console import say
 
 WARM_UP_STEPS = 2  # real ones, in which the optimiser makes its state and the libraries choose their kernels
 ALIGNMENT = 64
+
+
+@cache
+def _side_stream(torch_device: torch.device) -> torch.cuda.Stream:
+    """One for all folds, because cuBLAS keeps a workspace for each stream that it has ever met."""
+    return torch.cuda.Stream(torch_device)
 
 
 class StaticInputs:
@@ -55,7 +62,7 @@ class ReplayedStep:
         self.learner, self.batches, self.make_batch = learner, batches, make_batch
         self.inputs = StaticInputs(self._draw(), batches.torch_device)
         self.graph: torch.cuda.CUDAGraph | None = None
-        self._stream, self._capture_at = torch.cuda.Stream(), learner.step + WARM_UP_STEPS
+        self._stream, self._capture_at = _side_stream(batches.torch_device), learner.step + WARM_UP_STEPS
 
     def __call__(self) -> Tensor:
         if self.learner.step == self._capture_at:

@@ -6,19 +6,17 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from torch import Tensor
-
 from asc_dist.engine import checkpoint, hardware
 from asc_dist.engine.acceleration import Acceleration
 from asc_dist.engine.batches import Batches
 from asc_dist.engine.checks import check_recipe
-from asc_dist.engine.cuda_graph import ReplayedStep
 from asc_dist.engine.distributed import Processes, check_launch, is_main_process, use_granted_threads, world_size
 from asc_dist.engine.logger import Logger
 from asc_dist.engine.loop import fit
 from asc_dist.engine.optim import Schedule
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.engine.step import Learner
+from asc_dist.engine.stepper import stepper
 from asc_dist.engine.stop import StopRequest
 from asc_dist.engine.tracking import tracking
 from asc_dist.engine.validation import Validation
@@ -95,7 +93,8 @@ def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guar
         guard.check()
         training_log.rewind(fold.log_file, learner.step)
         say(f"{fold.path}: {_summary(setup, learner, processes)}")
-    take_step = _stepper(setup, learner, batches, processes) if learner.step < schedule.steps else learner.learn
+    kind = recipe.training_settings() | {"train.seed": None, "data": setup.copy.fingerprint}
+    take_step = stepper(learner, batches, processes, kind) if learner.step < schedule.steps else learner.learn
 
     title = f"{fold.run.path.name} fold {fold.number}"
     display = progress(title, schedule.steps, learner.step) if processes.is_main else nullcontext(lambda *_: None)
@@ -107,21 +106,6 @@ def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guar
         raise _stopped(fold, learner.step)
     classifier.network.load_state_dict(validation.best_weights or learner.weights())
     return learner.step
-
-
-def _stepper(setup: FoldSetup, learner: Learner, batches: Batches, processes: Processes) -> Callable[[], Tensor]:
-    """The quickest way here to take the learner's next step."""
-    acceleration, first = learner.acceleration, batches.at(learner.step, processes.rank, processes.count)
-    crops, _, *tagger_embedding = (tensor.chunk(setup.recipe.train.accumulate)[0] for tensor in first)
-    kind = setup.recipe.training_settings() | {"train.seed": None, "data": setup.copy.fingerprint}
-    forward = acceleration.accelerate(learner.network, [crops, *tagger_embedding], kind)
-    learner.forward = processes.accelerator.prepare_model(forward)
-    if not acceleration.whole_step_graph:
-        return lambda: learner.learn(*batches.at(learner.step, processes.rank, processes.count))
-    if forward is learner.network:
-        return ReplayedStep(learner, batches, batches.make)
-    learner.loss = acceleration.compiled(learner.loss)
-    return ReplayedStep(learner, batches, acceleration.compiled(batches.make))
 
 
 def _require_same(processes: Processes, state: str, fold: FoldFolder) -> None:

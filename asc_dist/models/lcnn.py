@@ -24,6 +24,7 @@ from asc_dist.models.cpu.winograd import convolve
 from asc_dist.models.layers import SqueezeExcitation, bottleneck
 
 Attention = Literal["cbam", "se", "both", "none"]
+MOST_KERNEL_VALUES = 2**31 // 64
 
 
 class Stem(nn.Conv2d):
@@ -87,6 +88,7 @@ class LCNN(Network):
         super().__init__()
         if bands < 5 or frames < 1:
             raise ValueError(f"the LCNN needs at least 5 bands and 1 frame, not {bands} and {frames}")
+        self.attention = attention
         self.stem = Stem()
         self.blocks = nn.Sequential(
             Block(32, 48, attention, pool=True, norm=True),
@@ -99,5 +101,16 @@ class LCNN(Network):
         self.head = nn.Linear(80, classes)
 
     def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
-        x = self.blocks(self.stem(crops))
+        if self._has_kernels(crops):
+            from asc_dist.models.gpu.lcnn import feature_maps  # it imports Triton
+
+            x = feature_maps(self, crops)
+        else:
+            x = self.blocks(self.stem(crops))
         return max_feature_map(self.hidden(self.dropout(x.flatten(1))))
+
+    def _has_kernels(self, crops: Tensor) -> bool:
+        """They need what the compiler needs, so they come and go with it. Their offsets have 32 bits."""
+        plain_norms = self.training and type(self.blocks[0].mix_norm) is nn.BatchNorm2d
+        usual = self.attention == "cbam" and plain_norms and not crops.requires_grad
+        return crops.is_cuda and torch.compiler.is_dynamo_compiling() and usual and crops.numel() < MOST_KERNEL_VALUES

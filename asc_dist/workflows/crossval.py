@@ -1,7 +1,9 @@
 """Carries out a plan on this machine: one fold, or all folds and their ensembles."""
 
+import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from asc_dist.cluster import local
@@ -12,11 +14,12 @@ from asc_dist.engine.distributed import is_main_process
 from asc_dist.engine.fold import train_planned
 from asc_dist.engine.warm_cache import warm_cache
 from asc_dist.ensemble.gather import gather
-from asc_dist.errors import Replaced, Stopped, UserError
+from asc_dist.errors import Replaced, Stopped, UserError, listing
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.plan import Plan, make_plan, plan_fold
 from asc_dist.system.console import say
 from asc_dist.system.files import DEFAULT_DATA
+from asc_dist.system.guard import Guard, guarding
 
 
 def train_fold(
@@ -58,14 +61,16 @@ def carry_out(plan: Plan) -> None:
     take_over(unfinished := plan.unfinished())
     plan.write()
     say(f"{len(unfinished)} of {len(plan.recipes())} fold(s) to train.")
-    failures = _train(unfinished) if unfinished else {}
-    faults = []
-    for run in plan.ensembles():
-        if failures.keys().isdisjoint(run.member_folds()):
-            try:
-                gather([run])
-            except UserError as error:  # such as a fold that an earlier command left unfinished
-                faults.append(str(error))
+    with ExitStack() as stack:
+        guards = [stack.enter_context(guarding(request.run.path)) for request in plan.requests]
+        failures, faults = _train_all(unfinished, guards), []
+        for run in plan.ensembles():
+            if failures.keys().isdisjoint(run.member_folds()):
+                _check(guards)
+                try:
+                    gather([run])
+                except UserError as error:  # such as a fold that an earlier command left unfinished
+                    faults.append(str(error))
     if failures:
         causes = "".join(f"\n  {fold.path}: {cause}" for fold, cause in failures.items())
         faults.append(f"{len(failures)} fold(s) failed. The same command trains those again, and no others.{causes}")
@@ -90,7 +95,33 @@ def attempt_each(folds: Sequence[FoldFolder], work: Callable[[FoldFolder], objec
     return failures
 
 
-def _train(folds: Sequence[FoldFolder]) -> dict[FoldFolder, str]:
+def _train_all(folds: Sequence[FoldFolder], guards: list[Guard]) -> dict[FoldFolder, str]:
+    """A fold that another command is training is left to it, and waited for."""
+    failures: dict[FoldFolder, str] = {}
+    waiting = False
+    while _check(guards) and (left := [fold for fold in folds if not fold.finished and fold not in failures]):
+        if free := [fold for fold in left if not fold.live]:
+            failures |= {f: cause for f, cause in _train(free, guards).items() if not (f.live or f.finished)}
+        else:
+            if not waiting:
+                say(f"Waiting for another process that is training {listing(fold.path for fold in left)}.")
+            time.sleep(1)
+        waiting = not free
+    return failures
+
+
+def _train(folds: Sequence[FoldFolder], guards: list[Guard]) -> dict[FoldFolder, str]:
+    def wanted(fold: FoldFolder) -> bool:
+        return _check(guards) and not fold.live
+
     side_by_side = min(hardware.training_gpus(), len(folds)) > 1
     warm_cache(folds, taggers=not side_by_side)  # or this process would hold memory on a GPU that a fold needs
-    return local.train_side_by_side(folds, hardware.gpu_names()) if side_by_side else attempt_each(folds, train_planned)
+    if side_by_side:
+        return local.train_side_by_side(folds, hardware.gpu_names(), wanted)
+    return attempt_each(folds, lambda fold: train_planned(fold) if wanted(fold) else None)
+
+
+def _check(guards: list[Guard]) -> bool:
+    for guard in guards:
+        guard.check()
+    return True

@@ -41,7 +41,7 @@ def on_both(hosts, folds):
     started = []
     for rank, (host, fold) in enumerate(zip(hosts, folds)):
         node = ["job", "node", fold.path.absolute(), "--nodes=2", f"--address={ADDRESSES[0]}", "--port=29500"]
-        environment = os.environ | {"SLURM_PROCID": str(rank), "GLOO_SOCKET_IFNAME": "link0"}
+        environment = os.environ | {"SLURM_PROCID": str(rank)}
         command = ["ip", "netns", "exec", host, sys.executable, "-m", "asc_dist", *node]
         started.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
     try:

@@ -1,6 +1,5 @@
 """Ends the jobs of some runs, and no others. Checkpoints stay, so the same command continues later."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -37,12 +36,8 @@ def cancel_runs(runs: Sequence[Run]) -> list[str]:
             replace(record, cancelled=True).write(gather_file(run))
         for fold in local:
             fold.stop_file.touch()
-        deadline = time.monotonic() + WAIT_SECONDS
-        while any(fold.live for fold in local) or _any_active(records):
-            if time.monotonic() > deadline:
-                say("Some are still ending. `asc-dist status` shows when they have.")
-                break
-            time.sleep(0.5)
+        if all(any(fold.live for fold in local) or _any_active(records) for _ in slurm.backing_off(WAIT_SECONDS)):
+            say("Some are still ending. `asc-dist status` shows when they have.")
     lines = [f"{fold.path}: cancelled job {record.id}" for fold, record in tasks.items()]
     lines += [f"{run.ensemble}: cancelled job {record.id}" for run, record in gathers.items()]
     lines += [f"{fold.path}: left alone, because {run.path} waits for it" for fold, run in spared.items()]

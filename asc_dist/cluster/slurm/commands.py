@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from asc_dist.errors import UserError
@@ -15,6 +17,11 @@ ENDED = {
 # fmt: on
 # What a surrounding allocation has set would pass into new jobs, and these filters would hide ours.
 FOREIGN = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|SQUEUE_|SCANCEL_")
+BUSY = re.compile(
+    r"Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted|Connection re", re.I
+)
+NODES_AWAY = re.compile(r"node configuration is not available|node not available|nodes are busy", re.I)
+PATIENCE, LONGEST_PAUSE = 20.0, 15.0
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,61 @@ def installed() -> bool:
     return shutil.which("squeue") is not None
 
 
-def call(*command: str, script: str = "") -> str:
+def call(*command: str, script: str = "", patience: float = PATIENCE) -> str:
+    """While the controller doesn't answer, it is asked again for `patience` seconds."""
     if not shutil.which(command[0]):
         raise UserError(f"There is no {command[0]} here. Run this on the cluster's login node.")
     environment = {name: value for name, value in os.environ.items() if not FOREIGN.match(name)}
-    result = subprocess.run(command, input=script, env=environment, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise UserError(f"{command[0]} failed: {'; '.join((result.stderr or result.stdout).strip().splitlines())}")
-    return result.stdout
+    for _ in backing_off(patience):
+        result = subprocess.run(
+            command, input=script, env=environment, capture_output=True, text=True, errors="replace"
+        )
+        if not result.returncode:
+            return result.stdout
+        if not BUSY.search(result.stderr):
+            break
+    raise UserError(f"{command[0]} failed: {'; '.join((result.stderr or result.stdout).strip().splitlines())}")
 
 
-def jobs_of(user: int) -> dict[str, Job]:
+def backing_off(seconds: float) -> Iterator[None]:
+    """Yields at once, then after ever longer pauses, because all of a cluster's users share its controller."""
+    deadline, pause = time.monotonic() + seconds, 1.0
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(1.5 * pause, LONGEST_PAUSE)
+        yield
+
+
+def submit(*words: str, script: str = "") -> str:
+    """Returns the job's number. It is tried once, since a request that timed out may have been queued."""
+    return call("sbatch", "--parsable", *words, script=script, patience=0).split()[-1].partition(";")[0]
+
+
+def try_out(options: Sequence[str], script: str) -> None:
+    """Raise what is wrong with a request, and leave nothing queued."""
+    try:
+        call("sbatch", "--test-only", *options, script=script)
+    except UserError as error:
+        if not NODES_AWAY.search(str(error)):
+            raise
+        # The test says this both of nodes that don't exist and of drained ones. Only a real request tells them apart.
+        call("scancel", submit("--hold", "--output=/dev/null", *options, script=script))
+
+
+def jobs_of(user: int, patience: float = PATIENCE) -> dict[str, Job]:
     """By id. SLURM forgets a job some minutes after it has ended."""
     fields = "JobArrayID:|,State:|,Reason:|,RestartCnt:|,PreemptTime:|,Name:"
-    text = call("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={user}", f"--Format={fields}")
+    text = call(
+        "squeue",
+        "--noheader",
+        "--all",
+        "--array",
+        "--states=all",
+        f"--user={user}",
+        f"--Format={fields}",
+        patience=patience,
+    )
     rows = (line.split("|", 5) for line in text.splitlines() if line.count("|") >= 5)
     return {
         id: Job(id, state, reason, int(restarts), preempted not in ("N/A", "None"), name.strip())

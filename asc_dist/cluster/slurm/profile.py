@@ -87,6 +87,12 @@ class Profile(Resources):
     def per_node(self) -> int:
         return self.processes or self.gpus or 1
 
+    def for_cache(self, *, taggers: bool) -> Resources:
+        """A tagger takes far longer than features do, so it gets one of a fold's GPUs unless [cache] sets gpus."""
+        if taggers and self.gpus and "gpus" not in self.cache.model_fields_set:
+            return self.inherited_by(Resources(gpus=1))
+        return self.inherited_by(self.cache)
+
     def inherited_by(self, section: Resources) -> Resources:
         """What a section leaves out is as for a fold, except that it gets no GPU."""
         inherited = self.model_dump(include=set(Resources.model_fields) - {"gpus"})

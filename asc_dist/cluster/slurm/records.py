@@ -27,17 +27,21 @@ class JobRecord:
     user: int = field(default_factory=os.getuid)
     waits_for: list[str] = field(default_factory=list)
     cancelled: bool = False
+    folder: str = ""  # where it was written
 
     @classmethod
     def read(cls, path: Path) -> "JobRecord | None":
+        """None also in a copy of a run, since the job belongs to the original."""
         try:
             content = read_stored(path)
         except FileNotFoundError:
             return None
-        return cls(**{key: value for key, value in content.items() if key != "format"})
+        record = cls(**{key: value for key, value in content.items() if key != "format"})
+        original = Path(record.folder or path.parent)
+        return None if original.exists() and not original.samefile(path.parent) else record
 
     def write(self, path: Path) -> None:
-        write_stored(path, asdict(self))
+        write_stored(path, asdict(replace(self, folder=str(path.parent.resolve()))))
 
 
 class Queue:

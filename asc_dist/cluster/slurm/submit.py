@@ -21,6 +21,7 @@ from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import Run
 from asc_dist.runs.plan import Plan
 from asc_dist.system.files import shipped, write_bytes
+from asc_dist.system.locks import check_locks
 
 SET_UP = "# Set-up lines, such as `module load`, go here."
 MOST_NAMED = 3  # more runs than this are followed by their parent folder
@@ -37,17 +38,34 @@ class SbatchCall:
     options: list[str]
     arguments: list[str]
 
-    def command(self, waiting: Sequence[str] = ()) -> list[str]:
+    def words(self, waiting: Sequence[str] = ()) -> list[str]:
         output = Path(str(self.log.parent).replace("%", "%%"), self.log.name)
-        fixed = [f"--job-name={self.name}", f"--output={output}", *waiting]
-        return ["sbatch", "--parsable", *fixed, *self.options, str(self.script), *self.arguments]
+        return [
+            f"--job-name={self.name}",
+            f"--output={output}",
+            *waiting,
+            *self.options,
+            str(self.script),
+            *self.arguments,
+        ]
 
     def try_out(self) -> None:
         try:
-            slurm.call("sbatch", "--test-only", *self.options, script=self.text)
+            slurm.try_out(self.options, self.text)
         except UserError as error:
             hint = "Check the profile against `sinfo`." if slurm.installed() else ""
             raise UserError(f"Nothing was queued. {str(error).rstrip('.')}. {hint}".strip()) from None
+
+    def submit(self, waiting: Sequence[str] = ()) -> str:
+        write_bytes(self.script, self.text.encode())
+        return slurm.submit(*self.words(waiting))
+
+
+def script_text(name: str, profile: Profile) -> str:
+    """A shipped script, with the profile's set-up lines and interpreter."""
+    start, _, rest = (shipped("slurm") / name).read_text().partition(SET_UP)
+    python = shlex.quote(os.path.expanduser(profile.python or sys.executable))  # noqa: PTH111 - keeps "./"
+    return start + "\n".join(profile.setup) + rest.replace("exec asc-dist", f"exec {python} -m asc_dist")
 
 
 class Submitter:
@@ -92,10 +110,11 @@ class Submitter:
         calls += [(self._gather(run), _after(["ITS_FOLDS"] if self.folds else [])) for run in self.gathers]
         scripts = {call.script: call.text for call, _ in calls}
         parts = [f"# {path}\n{text}" for path, text in scripts.items()]
-        return parts + [shlex.join(call.command(waiting)) for call, waiting in calls]
+        return parts + [shlex.join(["sbatch", "--parsable", *call.words(waiting)]) for call, waiting in calls]
 
     def send(self) -> list[str]:
         """Queue everything or nothing. Returns a line about each job."""
+        check_locks(self.folder, across_nodes=True)
         if self.folds:
             if len(self.folds) > (most := slurm.largest_array()):
                 raise UserError(
@@ -158,8 +177,7 @@ class Submitter:
         return f"Job {job}: gather {run.path}"
 
     def _sbatch(self, call: SbatchCall, waiting: Sequence[str] = ()) -> str:
-        write_bytes(call.script, call.text.encode())
-        self._queued.append(slurm.call(*call.command(waiting)).split()[-1].partition(";")[0])
+        self._queued.append(call.submit(waiting))
         return self._queued[-1]
 
     def _take_back(self) -> None:
@@ -170,7 +188,8 @@ class Submitter:
                 forget(fold)
 
     def _cache(self) -> SbatchCall:
-        resources = self.profile.inherited_by(self.profile.cache)
+        recipes = self.plan.recipes()
+        resources = self.profile.for_cache(taggers=any(recipes[fold].model.tagger for fold in self.folds))
         return self._call("cache", "features", "cache.log", resources, [], self._tasks())
 
     def _array(self) -> SbatchCall:
@@ -194,9 +213,7 @@ class Submitter:
         self, kind: str, title: str, log: str, resources: Resources, options: list[str], arguments: list[str]
     ) -> SbatchCall:
         script = f"{kind}.sbatch"
-        start, _, rest = (shipped("slurm") / script).read_text().partition(SET_UP)
-        python = shlex.quote(os.path.expanduser(self.profile.python or sys.executable))  # noqa: PTH111 - keeps "./"
-        text = start + "\n".join(self.profile.setup) + rest.replace("exec asc-dist", f"exec {python} -m asc_dist")
+        text = script_text(script, self.profile)
         options = [*options, *resources.sbatch_options()]
         return SbatchCall(f"{title}-{self.token}", self.folder / script, text, self.folder / log, options, arguments)
 

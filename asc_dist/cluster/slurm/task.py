@@ -15,7 +15,11 @@ from asc_dist.cluster.slurm.records import JobRecord, Queue, forget, last_job_fi
 from asc_dist.errors import UserError
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.system.console import say
+from asc_dist.system.guard import Guard, guarding
+from asc_dist.system.locks import check_locks
 from asc_dist.system.signals import SIGNALS
+
+PATIENCE = 600.0  # with a busy controller: giving up would end the chain of requeues
 
 
 def node_command(fold: FoldFolder) -> list[str]:
@@ -26,17 +30,31 @@ def node_command(fold: FoldFolder) -> list[str]:
 def supervise(fold: FoldFolder, processes: int, requeues: int, rendezvous: str | None) -> None:
     """`processes` is for each node."""
     job_id, restarts = slurm.own_id(), int(os.environ.get("SLURM_RESTART_COUNT", 0))
+    check_locks(fold.path, across_nodes=True)
     if not _adopt(fold, job_id):
         return
-    try:
-        with fold.recording_errors():
-            code, asked = _run_step(fold, processes, rendezvous)
-        if not fold.finished and _goes_on(fold, job_id, code, asked, restarts, requeues):
-            return
-    except Exception:
-        retire(fold)
-        raise
-    retire(fold)
+    with guarding(fold.path) as guard:
+        requeued = False
+        try:
+            with fold.recording_errors():
+                code, asked = _run_step(fold, processes, rendezvous, guard)
+            requeued = not fold.finished and _goes_on(fold, job_id, code, asked, restarts, requeues)
+        finally:
+            if not requeued and guard.intact:
+                retire(fold)
+
+
+def on_every_node(command: list[str], processes: int, rendezvous: str | None) -> list[str]:
+    """The srun line that starts `command` once on each of this job's nodes, and tells it of the others."""
+    nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
+    srun = ["srun", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]
+    if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
+        srun.append(f"--cpus-per-task={cpus}")  # srun doesn't inherit it in SLURM 22.05 and 23.02
+    line = [*srun, "--mpi=none", *command, f"--processes={processes}"]
+    if nodes > 1:
+        address = (rendezvous or "{host}").replace("{host}", socket.gethostname())
+        line += [f"--nodes={nodes}", f"--address={address}", f"--port={_free_port()}"]
+    return line
 
 
 def _adopt(fold: FoldFolder, job_id: str) -> bool:
@@ -60,7 +78,7 @@ def _adopt(fold: FoldFolder, job_id: str) -> bool:
     return True
 
 
-def _run_step(fold: FoldFolder, processes: int, rendezvous: str | None) -> tuple[int, bool]:
+def _run_step(fold: FoldFolder, processes: int, rendezvous: str | None, guard: Guard) -> tuple[int, bool]:
     """Its exit status, and whether this job was asked to stop."""
     asked = False
 
@@ -70,30 +88,24 @@ def _run_step(fold: FoldFolder, processes: int, rendezvous: str | None) -> tuple
 
     for number in SIGNALS:  # for good: requeuing a running job sends it SIGTERM
         signal.signal(number, ask)
-    nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
-    srun = ["srun", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]
-    if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
-        srun.append(f"--cpus-per-task={cpus}")  # srun doesn't inherit it in SLURM 22.05 and 23.02
-    command = [*srun, "--mpi=none", *node_command(fold), f"--processes={processes}"]
-    if nodes > 1:
-        address = (rendezvous or "{host}").replace("{host}", socket.gethostname())
-        command += [f"--nodes={nodes}", f"--address={address}", f"--port={_free_port()}"]
+    command = on_every_node(node_command(fold), processes, rendezvous)
     say(f"Job {slurm.own_id()}: {shlex.join(command)}")
     # In a session of its own, because srun answers the SIGTERM of `scancel --full` by killing its tasks outright.
     step = subprocess.Popen(command, start_new_session=True)
     while step.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             step.wait(0.2)
-        if asked:
+        if asked and guard.intact:
             with suppress(OSError):  # on a full disk; SIGTERM reaches the tasks by itself
                 fold.stop_file.touch()  # unlike a signal, a file passes any launcher and reaches every node
+    guard.check()
     fold.stop_file.unlink(missing_ok=True)
     return step.returncode, asked
 
 
 def _goes_on(fold: FoldFolder, job_id: str, code: int, asked: bool, restarts: int, requeues: int) -> bool:
     """Whether the job is back in the queue. SIGTERM doesn't say why it was sent, so SLURM is asked."""
-    job = slurm.jobs_of(os.getuid())[job_id]
+    job = slurm.jobs_of(os.getuid(), PATIENCE)[job_id]
     if job.restarts > restarts:
         say("SLURM has requeued this job.")
         return True
@@ -114,7 +126,14 @@ def _goes_on(fold: FoldFolder, job_id: str, code: int, asked: bool, restarts: in
                 "Run the same command to continue, perhaps with a larger time or requeues in the profile."
             )
         say(f"Requeuing job {job_id} ({restarts + 1} of at most {requeues}).")
-        slurm.call("scontrol", "requeue", job_id)
+        try:
+            slurm.call("scontrol", "requeue", job_id, patience=PATIENCE)
+        except UserError as error:
+            if slurm.jobs_of(os.getuid())[job_id].restarts == restarts:  # or only the answer was lost
+                raise UserError(
+                    f"The job's work is saved, but this cluster won't requeue it ({error}). "
+                    "Run the same command to continue, perhaps with a larger time in the profile."
+                ) from None
     return True
 
 

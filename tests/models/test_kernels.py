@@ -1,0 +1,75 @@
+"""The Triton kernels against the stock layers: on a GPU, and in Triton's interpreter where there is none."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from asc_dist.models.lcnn import LCNN
+
+pytest.importorskip("triton")
+
+
+def results(network, maps, crops):
+    """The output, every gradient and the running statistics."""
+    output = maps(crops).float()
+    weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output.device)
+    (output * weights).sum().backward()
+    grads = {name: p.grad for name, p in network.named_parameters() if p.grad is not None}
+    return {"output": output.detach(), **grads, **dict(network.named_buffers())}
+
+
+def errors(shape, torch_device, dtype=torch.float32):
+    """By name, the relative error of the kernels and of the stock layers in `dtype`, against float64."""
+    from asc_dist.models.gpu.lcnn import feature_maps
+
+    torch.manual_seed(0)
+    network, crops = LCNN(3, *shape[1:]), torch.randn(shape)[:, None]
+    crops[0, :, 2:14], crops[1, :, :, 3:] = 0, 0  # as SpecAugment leaves them, so that maxima tie
+    for name, parameter in network.named_parameters():
+        if "norm" in name or "mlp" in name:
+            parameter.data += 0.3 * torch.randn_like(parameter)
+    network, crops = network.to(torch_device, memory_format=torch.channels_last), crops.to(torch_device)
+    exact, stock, ours = (copy.deepcopy(network) for _ in range(3))
+    expected = results(exact.double(), lambda x: exact.blocks(exact.stem(x)), crops.double())
+    with torch.autocast(torch_device, torch.bfloat16, dtype == torch.bfloat16):
+        both = (
+            results(ours, lambda x: feature_maps(ours, x), crops),
+            results(stock, lambda x: stock.blocks(stock.stem(x)), crops),
+        )
+    assert both[0].keys() == expected.keys()
+    return {
+        name: [float((found[name] - values).double().norm() / (values.double().norm() + 1e-2)) for found in both]
+        for name, values in expected.items()
+    }
+
+
+def assert_exact(shape, torch_device):
+    assert not {name: pair for name, pair in errors(shape, torch_device).items() if not pair[0] < 2e-3 + 3 * pair[1]}
+
+
+def in_a_process(call, **variables):
+    """Triton reads its settings when it is imported."""
+    script = f"import torch; torch.backends.cudnn.allow_tf32 = False; from tests.models.test_kernels import *; {call}"
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_outputs_gradients_and_statistics_in_the_interpreter():
+    few_programs = "from asc_dist.models.gpu import cbam; cbam.PROGRAMS = 4"  # so that each takes several tiles
+    in_a_process(f"{few_programs}; assert_exact((2, 23, 11), 'cpu')", TRITON_INTERPRET="1")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(3, 37, 45), (24, 128, 251)])
+def test_outputs_gradients_and_statistics_in_float32(shape):
+    in_a_process(f"assert_exact({shape}, 'cuda')", TRITON_F32_DEFAULT="ieee")
+
+
+@pytest.mark.gpu
+def test_bfloat16_is_as_near_to_float64_as_the_stock_layers_are():
+    ours, stock = torch.tensor(list(errors((24, 128, 251), "cuda", torch.bfloat16).values())).T
+    assert ours.mean() < 1.2 * stock.mean() and ours.max() < 2 * stock.max()
