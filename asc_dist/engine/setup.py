@@ -1,5 +1,6 @@
 """One fold's work, checked and ready: its clips, its features and the classifier to train."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,17 +9,24 @@ import torch
 
 from asc_dist.data.copy import Copy
 from asc_dist.data.seen import seen_hashes_of
-from asc_dist.data.split import Split, splits_of
+from asc_dist.data.split import Split, is_on, splits_of
 from asc_dist.engine import cache, hardware
 from asc_dist.engine.earlier_models import load_pretrained, start_from
 from asc_dist.engine.score import score_clips
-from asc_dist.errors import UserError
+from asc_dist.errors import UserError, listing
+from asc_dist.features.bandwidth import common_top_hz
 from asc_dist.features.crops import Spectrograms
+from asc_dist.features.frontend import FrontEnd
 from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.runs.plan import is_multi_label
-from asc_dist.scoring.scores import Scores, mean_per_clip
+from asc_dist.scoring.metrics import targets
+from asc_dist.scoring.scores import Scores, is_by_file, mean_per_clip
+from asc_dist.system import source_code
+from asc_dist.system.console import say
+
+_say_once = functools.cache(say)  # a fold is set up twice: to check it, then to train it
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,20 @@ class FoldSetup:
         recipe, copy = fold.recipe(), Copy(fold.origin()["data"])
         if copy.fingerprint != fold.origin()["fingerprint"]:
             raise UserError(f"The data in {copy.path} has changed since {fold.path} was asked for. Restore it.")
+        if code := fold.changed_code():
+            raise UserError(
+                f"The code of {listing(code)} has changed since {fold.path} was asked for. "
+                "Restore it, or choose another --out."
+            )
         (split,) = splits_of(copy, recipe, [fold.number])
         tagger, parent = load_pretrained(recipe, copy, split)
+        spectrograms = cache.spectrograms(copy, recipe.features)
+        top_hz = _top_hz(recipe, copy, split, spectrograms)
+        if isinstance(tagger, Classifier):
+            tagger.front_end.limit(top_hz)
         if tagger:
             tagger.place(torch_device)
-        spectrograms = cache.spectrograms(copy, recipe.features, tagger)
+            spectrograms = cache.spectrograms(copy, recipe.features, tagger)
         torch.default_generator.manual_seed(recipe.train.seed)
         classifier = Classifier(
             recipe.features,
@@ -49,6 +66,9 @@ class FoldSetup:
             tagger=tagger,
             tagger_size=None if spectrograms.tagger_embeddings is None else spectrograms.tagger_embeddings.shape[1],
         )
+        classifier.front_end.limit(top_hz)
+        classifier.by_file = is_by_file(copy.clips)
+        classifier.code = source_code.digests([recipe.model.name] if recipe.model.is_users_own else [])
         inherited = [earlier.seen_hashes for earlier in (tagger, parent) if isinstance(earlier, Classifier)]
         classifier.seen_hashes = seen_hashes_of(copy.clips[i] for i in split.train + split.validation).union(*inherited)
         if parent:
@@ -59,6 +79,8 @@ class FoldSetup:
 
     def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:
         crops, tested = score_clips(self.classifier, self.spectrograms, clips, advance), self.split.test
+        if not tested.keys().isdisjoint(clips) and not np.isfinite(crops.probabilities).all():
+            raise UserError("Training diverged: the scores are NaN. Start anew with a lower train.learning_rate.")
         return Scores(
             self.copy.classes,
             [replace(self.copy.clips[i], fold=tested.get(i)) for i in clips],
@@ -68,3 +90,17 @@ class FoldSetup:
             crops.counts,
             self.classifier.multi_label,
         )
+
+
+def _top_hz(recipe: Recipe, copy: Copy, split: Split, spectrograms: Spectrograms) -> float | None:
+    """From the training clips alone."""
+    if not is_on(recipe.data.equal_bandwidth, copy):
+        return None
+    clips = [copy.clips[i] for i in split.train]
+    truth, locations = targets(clips, copy.classes), [clip.location for clip in clips]
+    if top_hz := common_top_hz(FrontEnd(recipe.features), spectrograms, split.train, truth, locations):
+        _say_once(
+            f"Some classes have more narrow-band recordings than others, so fold {split.number} uses only the sound "
+            f"below {top_hz / 1000:.1f} kHz. If bandwidth is what you want to classify, set data.equal_bandwidth=false."
+        )
+    return top_hz

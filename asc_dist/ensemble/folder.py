@@ -1,4 +1,4 @@
-"""The ensemble folder's format. Only `load` imports torch, so that `status` stays quick.
+"""The ensemble folder's format. Only what reads a model imports torch, so that `status` stays quick.
 
 ensemble.json                       what it is made of
 members/N/model.safetensors         a copy of a fold's model
@@ -11,8 +11,8 @@ import hashlib
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,12 +26,14 @@ from asc_dist.runs.folder import (
     MODEL,
     SCORES,
     FoldFolder,
+    Run,
     read_metrics,
     read_stored,
     write_stored,
 )
 from asc_dist.runs.resolve import run_around
-from asc_dist.system.files import sync, write_bytes
+from asc_dist.system.console import say
+from asc_dist.system.files import Damaged, sync, write_bytes
 from asc_dist.system.tables import csv_line, header_with_classes
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def info(folder: Path) -> dict[str, Any]:
     """
     if fault := _fault(folder):
         raise UserError(fault)
-    return read_stored(folder / ENSEMBLE_FILE)
+    return _about(folder)
 
 
 def metrics(folder: Path) -> dict[str, Any]:
@@ -86,8 +88,11 @@ def load(folder: Path, *, trust_code: bool = False) -> list[Member]:
     about, members = info(folder), []
     for member in about["members"]:
         path = folder / member["folder"]
-        svms = {kernel: Svm.load(_svm_file(path, kernel)) for kernel in about["kernels"]}
-        classifier = model_file.load(path / MODEL, trust_code=trust_code)
+        try:
+            svms = {kernel: Svm.load(_svm_file(path, kernel)) for kernel in about["kernels"]}
+            classifier = model_file.load(path / MODEL, trust_code=trust_code)
+        except Damaged as error:
+            raise Damaged(error.path, error.cause, _gather_again(folder)) from None
         members.append(Member(member["name"], member["fold"], classifier, svms))
     return members
 
@@ -103,29 +108,78 @@ def describe_member(folder: Path, number: int, fold: FoldFolder) -> dict[str, An
 
 
 def holds(folder: Path, about: dict[str, Any]) -> bool:
-    """Whether the ensemble that `about` describes is here already, with all its files."""
-    members = [folder / member["folder"] for member in about["members"]]
-    files = [folder / name for name in (ENSEMBLE_FILE, SCORES, PREDICTIONS, METRICS)]
-    files += [file for path in members for file in (path / MODEL, *(_svm_file(path, k) for k in about["kernels"]))]
-    return all(file.is_file() for file in files) and about.items() <= read_stored(folder / ENSEMBLE_FILE).items()
+    """Whether the ensemble that `about` describes is here already, with all its files whole."""
+    from asc_dist.ensemble.svm import Svm
+    from asc_dist.models import model_file
+    from asc_dist.scoring.scores import Scores
+
+    try:
+        if not about.items() <= _about(folder).items():
+            return False
+        read_metrics(folder)
+        for member in about["members"]:
+            path = folder / member["folder"]
+            model_file.read(path / MODEL)
+            for kernel in about["kernels"]:
+                Svm.load(_svm_file(path, kernel))
+        return (folder / PREDICTIONS).read_bytes() == _predictions(Scores.read(folder / SCORES))
+    except (Damaged, FileNotFoundError):
+        return False
+
+
+def check_model(fold: FoldFolder, ensembles: Sequence[Path] = ()) -> None:
+    """Restore a finished fold's damaged model from an ensemble's copy, or else raise `Damaged`."""
+    from asc_dist.models import model_file
+
+    try:
+        model_file.read(fold.path / MODEL)
+    except Damaged:
+        for folder in (fold.run.ensemble, *ensembles):
+            with suppress(Damaged, OSError):
+                for member in (member for member in _about(folder)["members"] if member["stamp"] == _stamp(fold)):
+                    model_file.read(copy := folder / member["folder"] / MODEL)
+                    write_bytes(fold.path / MODEL, copy.read_bytes())
+                    say(f"{fold.path / MODEL} was damaged, and is restored from {copy}.")
+                    return
+        raise
 
 
 @contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """Be the only writer of `folder`, and yield a place for the new ensemble, which `publish` moves in."""
-    if is_ensemble(folder):
-        foreign = "inputs" not in read_stored(folder / ENSEMBLE_FILE)
-    else:
-        foreign = folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
-    if foreign:
-        raise UserError(f"{folder} holds something other than an ensemble. Give --out a new or empty folder.")
+def drafting(folder: Path, runs: Sequence[Run]) -> Iterator[Path]:
+    """Be the only writer of `folder`, and yield a place for the ensemble of `runs`, which `publish` moves in."""
+    _check_destination(folder, runs)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
+        _check_destination(folder, runs)  # another command may have had the lock
         shutil.rmtree(folder / _DRAFT, ignore_errors=True)
         try:
             yield folder / _DRAFT
         finally:
             shutil.rmtree(folder / _DRAFT, ignore_errors=True)
+
+
+def _check_destination(folder: Path, runs: Sequence[Run]) -> None:
+    way_out = "Give --out a new or empty folder."
+    # One listing, since another command may be publishing. It moves ensemble.json in first.
+    names = {path.name for path in folder.glob("*") if not path.name.startswith(".")}
+    if owner := _owner(folder):
+        if [run.path.resolve() for run in runs] != [owner.path.resolve()]:
+            raise UserError(f"{folder} is the place of {owner.path}'s own ensemble. {way_out}")
+    elif folder.is_file() or (names and (ENSEMBLE_FILE not in names or not _is_ours(folder))):
+        raise UserError(f"{folder} holds something other than an ensemble, or a damaged one. {way_out}")
+    elif names:
+        folds = [fold for run in runs for fold in run.member_folds()]
+        places, stamps = {fold.run.path.resolve() for fold in folds}, {_stamp(fold) for fold in folds if fold.finished}
+        for member in _about(folder)["members"]:
+            if (source := (folder / member["source"]).resolve().parent) not in places and member["stamp"] not in stamps:
+                raise UserError(f"{folder} holds an ensemble of another run, {source}. {way_out}")
+
+
+def _is_ours(folder: Path) -> bool:
+    try:
+        return "inputs" in _about(folder)
+    except Damaged:
+        return False
 
 
 def write_member(path: Path, fold: FoldFolder, svms: "Mapping[str, Svm]") -> None:
@@ -139,10 +193,7 @@ def publish(draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[
     folder = draft.parent
     write_stored(draft / ENSEMBLE_FILE, about)
     scores.write(draft / SCORES)
-    lines = [csv_line(header_with_classes(["filename", "label", "prediction"], scores.classes))]
-    for clip, row in zip(scores.clips, scores.probabilities):
-        lines.append(csv_line([clip.filename, clip.label, scores.classes[row.argmax()], *row]))
-    write_bytes(draft / PREDICTIONS, "".join(lines).encode())
+    write_bytes(draft / PREDICTIONS, _predictions(scores))
     write_stored(draft / METRICS, figures)
 
     (folder / METRICS).unlink(missing_ok=True)
@@ -154,6 +205,17 @@ def publish(draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[
         sync(folder)
 
 
+def _predictions(scores: "Scores") -> bytes:
+    lines = [csv_line(header_with_classes(["filename", "label", "prediction"], scores.classes))]
+    for clip, row in zip(scores.clips, scores.probabilities):
+        lines.append(csv_line([clip.filename, clip.label, scores.classes[row.argmax()], *row]))
+    return "".join(lines).encode()
+
+
+def _about(folder: Path) -> dict[str, Any]:
+    return read_stored(folder / ENSEMBLE_FILE, members=list, kernels=list)
+
+
 def _svm_file(member: Path, kernel: str) -> Path:
     return member / f"svm-{kernel}.safetensors"
 
@@ -163,17 +225,29 @@ def _stamp(fold: FoldFolder) -> str:
     return hashlib.sha256((fold.path / METRICS).read_bytes()).hexdigest()[:16]
 
 
-def _fault(folder: Path) -> str:
+def _owner(folder: Path) -> Run | None:
+    """The run whose own ensemble belongs here."""
     run = run_around(folder)
-    own = run if run and run.ensemble.resolve() == folder.resolve() else None
-    again = f"Gather it with `asc-dist ensemble {shlex.quote(str(own.path)) if own else 'RUN...'}`."
+    return run if run and run.ensemble.resolve() == folder.resolve() else None
+
+
+def _gather_again(folder: Path) -> str:
+    own = _owner(folder)
+    return f"Gather it with `asc-dist ensemble {shlex.quote(str(own.path)) if own else 'RUN...'}`."
+
+
+def _fault(folder: Path) -> str:
+    own, again = _owner(folder), _gather_again(folder)
     if not is_ensemble(folder) or not (folder / METRICS).is_file():
         return f"{folder} holds no finished ensemble. {again}"
     try:
         folds = own.member_folds() if own else []
     except UserError:  # its members' runs are gone, and the ensemble needs none of them
         folds = []
-    stamps = {member["stamp"] for member in read_stored(folder / ENSEMBLE_FILE)["members"]}
+    try:
+        stamps = {member["stamp"] for member in _about(folder)["members"]}
+    except Damaged as error:
+        raise Damaged(error.path, error.cause, again) from None
     for fold in folds:
         if fold.recipe_file.is_file() and not (fold.finished and _stamp(fold) in stamps):
             return f"{folder} is out of date: {fold.path} was added or started again since. {again}"

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -21,6 +22,7 @@ from asc_dist.runs.published import published_for
 from asc_dist.scoring import metrics
 from asc_dist.scoring.scores import Scores, mean_per_clip
 from asc_dist.system.console import progress, say
+from asc_dist.system.files import Damaged
 
 OFFICIAL, HELD_OUT = "official test set", "held-out clips"
 
@@ -38,17 +40,28 @@ class _HeldOut:
 def gather(runs: Sequence[Run], out: Path | None = None, kernels: Sequence[str] = ()) -> Path:
     """One ensemble of all the folds that `runs` were asked to train. Returns its folder."""
     runs = list({run.path.resolve(): run for run in runs}.values())
-    infos = [run.info() for run in runs]
-    own_kernels = sorted({kernel for info in infos for kernel in info["kernels"]})
-    kernels = check_kernels(kernels) or own_kernels
+    kernels = check_kernels(kernels)
+    folder = Path(out).expanduser() if out else _default_folder(runs)
     check_folds([fold for run in runs for fold in run.member_folds()], runs)
+    with ensemble_folder.drafting(folder, runs) as draft:
+        _gather(runs, kernels, draft)
+    return folder
+
+
+def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
+    """The runs are read afresh, since another command may have added folds while this one waited for the folder."""
+    folder, infos = draft.parent, [run.info() for run in runs]
+    own_kernels = sorted({kernel for info in infos for kernel in info["kernels"]})
+    kernels = kernels or own_kernels
+    asked = [(fold, info["c"]) for run, info in zip(runs, infos) for fold in run.member_folds()]
+    check_folds([fold for fold, _ in asked], runs)
     # By content, so that a fold counts once however many of the runs share it or hold a copy.
     members: dict[str, tuple[FoldFolder, float]] = {}
-    for run, info in zip(runs, infos):
-        for fold in run.member_folds():
-            members.setdefault(_digest(fold), (fold, info["c"]))
+    for fold, c in asked:
+        with _naming_the_way_out():
+            ensemble_folder.check_model(fold, [folder, *(run.ensemble for run in runs)])
+        members.setdefault(_digest(fold), (fold, c))
     folds = [fold for fold, _ in members.values()]
-    folder = Path(out).expanduser() if out else _default_folder(runs)
     stated = infos[0]["published_accuracy"] if len(runs) == 1 and kernels == own_kernels else None
     about = {
         "name": "+".join(dict.fromkeys(info["name"] for info in infos)),
@@ -57,25 +70,32 @@ def gather(runs: Sequence[Run], out: Path | None = None, kernels: Sequence[str] 
         "members": [ensemble_folder.describe_member(folder, n, fold) for n, fold in enumerate(folds, 1)],
         "inputs": hash_of([stated, *((digest, c) for digest, (_, c) in members.items())]),
     }
-    with ensemble_folder.drafting(folder) as draft:
-        if ensemble_folder.holds(folder, about):
-            say(f"{folder} is up to date.")
-            return folder
-        say(f"Gathering {len(folds)} fold(s) into {folder}.")
-        held_out = []
-        with progress("Fitting SVMs", len(folds)) as advance:
-            for (fold, c), member in zip(members.values(), about["members"]):
-                svms, part = _fit_member(fold, kernels, c)
-                ensemble_folder.write_member(draft / member["folder"], fold, svms)
-                held_out.append(part)
-                advance()
-        official = any(part.has_official_test for part in held_out)
-        scores, figures = _tally([(part.fold, part.svm) for part in held_out], official)
-        _, softmax = _tally([(part.fold, part.softmax) for part in held_out], official)
-        published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
-        about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}
-        ensemble_folder.publish(draft, about, scores, figures | {"softmax": softmax, "kernels": kernels})
-    return folder
+    if ensemble_folder.holds(folder, about):
+        say(f"{folder} is up to date.")
+        return
+    say(f"Gathering {len(folds)} fold(s) into {folder}.")
+    held_out = []
+    with progress("Fitting SVMs", len(folds)) as advance, _naming_the_way_out():
+        for (fold, c), member in zip(members.values(), about["members"]):
+            svms, part = _fit_member(fold, kernels, c)
+            ensemble_folder.write_member(draft / member["folder"], fold, svms)
+            held_out.append(part)
+            advance()
+    official = any(part.has_official_test for part in held_out)
+    scores, figures = _tally([(part.fold, part.svm) for part in held_out], official)
+    _, softmax = _tally([(part.fold, part.softmax) for part in held_out], official)
+    figures |= {"softmax": softmax, "kernels": kernels, "diverged": any(fold.metrics()["diverged"] for fold in folds)}
+    published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
+    about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}
+    ensemble_folder.publish(draft, about, scores, figures)
+
+
+@contextmanager
+def _naming_the_way_out() -> Iterator[None]:
+    try:
+        yield
+    except Damaged as error:
+        raise Damaged(error.path, error.cause, "Repeat the `asc-dist cv` command to make it again.") from None
 
 
 def check_kernels(kernels: Sequence[str]) -> list[str]:
@@ -112,8 +132,7 @@ def _lack(fold: FoldFolder) -> str:
         return "is missing"
     if not fold.finished:
         return "has failed" if fold.error_file.exists() else "is unfinished"
-    lost = [name for name in (MODEL, SCORES) if not (fold.path / name).is_file()]
-    return f"has lost its {lost[0]} (delete the fold)" if lost else ""
+    return "" if (fold.path / SCORES).is_file() else f"has lost its {SCORES}"
 
 
 def _digest(fold: FoldFolder) -> str:
@@ -143,8 +162,7 @@ def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dic
     classes, balance = len(train.classes), fold.recipe().data.balance  # or the SVMs would undo the network's
     svms = {kernel: svm_fit.fit(train.embeddings, labels, parts, classes, kernel, c, balance) for kernel in kernels}
     by_svms = replace(test, probabilities=mean_per_clip(svm_probabilities(svms, test.embeddings), test.crop_counts))
-    official = [tested for clip, tested in zip(scores.clips, scores.is_test) if clip.split == "test"]
-    return svms, _HeldOut(fold.number, join([by_svms]), join([test]), set(official) == {True})
+    return svms, _HeldOut(fold.number, join([by_svms]), join([test]), scores.tests_official_set)
 
 
 def _tally(held_out: Sequence[tuple[int, Scores]], official: bool) -> tuple[Scores, dict[str, Any]]:

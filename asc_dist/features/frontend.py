@@ -40,6 +40,18 @@ class FrontEnd(nn.Module):
         self.register_buffer("window", F.pad(shape(settings.window), (spare // 2, spare - spare // 2)), False)
         self.register_buffer("filters", filters, False)
         self.filter_blocks = [_block(part) for part in filters.split(BLOCK_BANDS, 1)]
+        self.top_hz: float | None = None
+        self.hidden_bands = 0
+
+    def band_tops(self) -> np.ndarray:
+        """(bands,): the hertz at which each ends. The mel scale is linear in log(700 + hertz)."""
+        settings = self.settings
+        return np.geomspace(700 + settings.low_hz, 700 + settings.sample_rate // 2, settings.bands + 2)[2:] - 700
+
+    def limit(self, top_hz: float | None) -> None:
+        """Hide the bands above `top_hz` from the network. Spectrograms stay whole, so that models can share them."""
+        if top_hz is not None and (hidden := int((self.band_tops()[1:] > top_hz + 1).sum())) > self.hidden_bands:
+            self.top_hz, self.hidden_bands = top_hz, hidden
 
     def emphasise(self, waves: Tensor) -> Tensor:
         """(..., samples) -> the same."""
@@ -94,6 +106,9 @@ class FrontEnd(nn.Module):
         return self.normalise(self.scale(crops))
 
     def scale(self, crops: Tensor) -> Tensor:
+        """Also drops the hidden bands, so that they have no part in any statistic."""
+        if self.hidden_bands:
+            crops = crops[:, : -self.hidden_bands]
         if self.settings.scale == "power":
             return crops.exp()
         if self.settings.scale == "log":
@@ -101,6 +116,11 @@ class FrontEnd(nn.Module):
         return torch.maximum(crops, crops.amax((1, 2), keepdim=True) - DECIBEL_RANGE / DECIBELS) * DECIBELS
 
     def normalise(self, crops: Tensor) -> Tensor:
+        """Also puts zeros where the hidden bands were."""
+        crops = self._standardise(crops)
+        return F.pad(crops, (0, 0, 0, self.hidden_bands)) if self.hidden_bands else crops
+
+    def _standardise(self, crops: Tensor) -> Tensor:
         kind = self.settings.normalise
         if kind == "none":
             return crops

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from asc_dist.audio import AudioError
-from asc_dist.data.copy import Copy
+from asc_dist.data.copy import Clip, Copy
 from asc_dist.ensemble.folder import Member
 from asc_dist.errors import UserError, listing
 from asc_dist.inference import recordings
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.inference.recordings import Recording
+from asc_dist.models.pretrained import HubTagger
 from asc_dist.scoring import metrics
 from asc_dist.scoring.scores import Scores
 from asc_dist.system.console import progress
@@ -26,7 +27,7 @@ FORMAT = 1
 def evaluate(
     model: str | os.PathLike[str], data: str | os.PathLike[str], *, trust_code: bool = False
 ) -> dict[str, Any]:
-    """The figures of a metrics.json, with what was `left_out` of them and why."""
+    """The figures of a metrics.json, with what was `left_out` of them, and what stays `unchecked`."""
     copy = Copy(Path(data).expanduser())
     if not copy.classes:
         raise UserError(f"{copy.path} has no labels to score against. Use `asc-dist predict` on it.")
@@ -43,13 +44,13 @@ def evaluate(
     voters = [sum(not member.trained_on(clip) for member in predictor.members) for clip in copy.clips]
     left_out, kept, unknown = Counter(trained_on=0, unknown_class=0, unlabelled=0), [], set[str]()
     for index, clip in enumerate(copy.clips):
-        if not clip.labels:
+        if not clip.labels and not copy.multi_label:  # among tags, it is an example of none
             left_out["unlabelled"] += 1
         elif not voters[index]:
             left_out["trained_on"] += 1
         else:
             unknown |= set(clip.labels) - known
-            if known.isdisjoint(clip.labels):
+            if clip.labels and known.isdisjoint(clip.labels):
                 left_out["unknown_class"] += 1
             else:
                 kept.append(index)
@@ -68,13 +69,29 @@ def evaluate(
     return {
         "format": FORMAT,
         **figures,
+        "kernels": sorted({kernel for member in predictor.members for kernel in member.svms}),
+        "unchecked": list(_unchecked(predictor, clips)),
         "members": len(predictor.members),
         "voters": [min(voters[i] for i in kept), max(voters[i] for i in kept)],
         "left_out": dict(left_out),
         "unknown_classes": sorted(unknown),
-        "accuracy_with_unknown_classes": figures["accuracy"] * scored / (scored + len(unknown)),
+        "accuracy_with_unknown_classes": figures["accuracy"] * scored / max(1, scored + len(unknown)),
         "synthetic": copy.synthetic,
     }
+
+
+def _unchecked(predictor: Predictor, clips: Sequence[Clip]) -> Iterator[str]:
+    """The ways in which training audio could be among the clips unnoticed."""
+    classifiers = [member.classifier for member in predictor.members]
+    if lacking := sum(not clip.has_location for clip in clips):
+        yield f"whether {lacking:,} clip(s) without a location are from recordings that the model trained on."
+    if any(classifier.by_file for classifier in classifiers):
+        yield "whether the model trained on other parts of these recordings: its data had no locations."
+    if any(classifier.by_file is None for classifier in classifiers):
+        yield "whether the model trained on this audio in other files: it is from 0.1.0, and knows only their bytes."
+    for name in sorted({each.tagger.name for each in classifiers if isinstance(each.tagger, HubTagger)}):
+        yield f"what the tagger {name} was trained on."
+    yield "training audio that was cut, resampled or compressed, and is filed under another location."
 
 
 def score(

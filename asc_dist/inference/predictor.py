@@ -52,7 +52,9 @@ class Predictor:
     @property
     def summary(self) -> str:
         svms = sum(len(member.svms) for member in self.members)
-        return f"{len(self.members)} network(s) with {f'{svms} SVM(s)' if svms else 'no SVMs'}"
+        tops = [member.classifier.front_end.top_hz or 0 for member in self.members]
+        limit = f", using sound below {max(tops) / 1000:.1f} kHz" if all(tops) else ""
+        return f"{len(self.members)} network(s) with {f'{svms} SVM(s)' if svms else 'no SVMs'}{limit}"
 
     def predict(self, audio: Audio, sample_rate: int | None = None) -> Prediction:
         """An array is (samples,) or (samples, channels): floats in [-1, 1], int16 or int32."""

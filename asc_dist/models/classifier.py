@@ -27,6 +27,8 @@ class Classifier(nn.Module):
         self.network.to(memory_format=torch.channels_last)
         self.tagger, self.tagger_size = tagger, tagger_size
         self.seen_hashes: set[int] = set()  # of all that it, its tagger and the model it started from have trained on
+        self.by_file: bool | None = None  # whether its training data had no locations; 0.1.0 did not record it
+        self.code: dict[str, str] = {}  # the digest of a user's own network, as it was trained
 
     @property
     def torch_device(self) -> torch.device:
@@ -34,7 +36,8 @@ class Classifier(nn.Module):
 
     @property
     def digest(self) -> str:
-        return weights_digest(self.state_dict().values())
+        hidden = [torch.tensor([self.front_end.hidden_bands])] if self.front_end.hidden_bands else []
+        return weights_digest([*self.state_dict().values(), *hidden])
 
     def place(self, torch_device: torch.device) -> "Classifier":
         """Move to a torch device, ready to score."""

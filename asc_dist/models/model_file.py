@@ -3,20 +3,24 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from asc_dist.errors import UserError
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Features, Model
-from asc_dist.system import tensor_file
+from asc_dist.system import source_code, tensor_file
+from asc_dist.system.files import Damaged
 from asc_dist.system.tensor_file import Tensors
 
-FORMAT = 1
+FORMAT = 2  # 1 had no `top_hz`, and its readers would ignore it
+PROBE_TOLERANCE = 0.01  # of the largest value, which allows for a GPU's TF32
 
 
 def save(classifier: Classifier, path: Path) -> None:
     tensors = classifier.state_dict() | {"marks": torch.tensor(sorted(classifier.seen_hashes), dtype=torch.int64)}
+    tensors |= {"probe": _probe(classifier)} if classifier.code else {}
     tensor_file.write(path, tensors, _describe(classifier), FORMAT)
 
 
@@ -28,6 +32,9 @@ class Header(NamedTuple):
     tagger_size: int | None
     tagger: "Header | None"  # one of ours, whose weights are in the file too
     hub_tagger: dict[str, Any] | None  # `name`, `revision` and `digest`
+    top_hz: float | None
+    by_file: bool | None
+    code: dict[str, str]
 
 
 def read(path: Path) -> tuple[Tensors, Header]:
@@ -35,6 +42,8 @@ def read(path: Path) -> tuple[Tensors, Header]:
     tensors, about = tensor_file.read(path, FORMAT)
     if "classes" not in about:
         raise UserError(f"{path} is not a finished model. Name a fold's model.safetensors, or its folder.")
+    if "marks" not in tensors:
+        raise Damaged(path, "it lacks marks")
     return tensors, _header(about, path)
 
 
@@ -44,11 +53,30 @@ def load(path: Path, *, trust_code: bool | str = False) -> Classifier:
     with torch.random.fork_rng([]):
         classifier = _build(header, path, trust_code)
     classifier.seen_hashes = set(tensors.pop("marks").tolist())
+    probe = tensors.pop("probe", None)
     try:
         classifier.load_state_dict(tensors)
     except RuntimeError as error:
         raise UserError(f"The weights in {path} don't fit {classifier.model.name} as it is now. {error}") from None
+    if probe is not None and source_code.changed(header.code) and not _agrees(_probe(classifier), probe):
+        raise UserError(
+            f"The code of {classifier.model.name} has changed since {path} was trained, and gives other results with "
+            "its weights. Restore that code, or train again."
+        )
     return classifier.eval()
+
+
+@torch.no_grad()
+def _probe(classifier: Classifier) -> torch.Tensor:
+    """What the network makes of fixed noise, which tells an edit that matters from one that doesn't."""
+    shape = 2, 1, classifier.features.bands, classifier.features.crop_frames
+    noise = torch.from_numpy(np.random.RandomState(0).standard_normal(shape)).float()  # a stream that never changes
+    embeddings = classifier.eval().network.embed(noise.to(classifier.torch_device))
+    return torch.cat([embeddings, classifier.network.head(embeddings)], 1).cpu()
+
+
+def _agrees(found: torch.Tensor, stored: torch.Tensor) -> bool:
+    return found.shape == stored.shape and bool((found - stored).abs().max() <= PROBE_TOLERANCE * stored.abs().max())
 
 
 def _describe(classifier: Classifier) -> dict[str, Any]:
@@ -58,6 +86,9 @@ def _describe(classifier: Classifier) -> dict[str, Any]:
         "classes": classifier.classes,
         "multi_label": classifier.multi_label,
         "guide_size": classifier.tagger_size,
+        "top_hz": classifier.front_end.top_hz,
+        "by_file": classifier.by_file,
+        "code": classifier.code,
     }
     if isinstance(tagger := classifier.tagger, HubTagger):
         return about | {"hub_tagger": {"name": tagger.name, "revision": tagger.revision, "digest": tagger.digest}}
@@ -66,8 +97,18 @@ def _describe(classifier: Classifier) -> dict[str, Any]:
 
 def _header(about: dict[str, Any], path: Path) -> Header:
     features, model = Features.parse(about["features"], path), Model.parse(about["model"], path)
-    taggers = _header(about["tagger"], path) if "tagger" in about else None, about.get("hub_tagger")
-    return Header(features, model, about["classes"], about["multi_label"], about["guide_size"], *taggers)
+    return Header(
+        features,
+        model,
+        about["classes"],
+        about["multi_label"],
+        about["guide_size"],
+        _header(about["tagger"], path) if "tagger" in about else None,
+        about.get("hub_tagger"),
+        about.get("top_hz"),
+        about.get("by_file"),
+        about.get("code", {}),
+    )
 
 
 def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
@@ -82,7 +123,7 @@ def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
         tagger = HubTagger(hub["name"], hub["revision"])
         if tagger.digest != hub["digest"]:
             raise UserError(f"The tagger {hub['name']} has changed since {path} was trained. Restore it.")
-    return Classifier(
+    classifier = Classifier(
         header.features,
         model,
         header.classes,
@@ -90,3 +131,6 @@ def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
         tagger=tagger,
         tagger_size=header.tagger_size,
     )
+    classifier.front_end.limit(header.top_hz)
+    classifier.by_file, classifier.code = header.by_file, header.code
+    return classifier

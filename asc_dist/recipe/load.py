@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
@@ -15,6 +15,13 @@ from asc_dist.system.files import shipped
 from asc_dist.system.settings import read_toml
 
 Table = dict[str, Any]
+
+
+class Choices(NamedTuple):
+    """What the user decided of a recipe. The rest is as this release ships it."""
+
+    base: str | None  # the shipped recipe that it is, or extends
+    keys: list[str]  # dotted: those in the user's own files and overrides
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -62,6 +69,21 @@ def load_members(source: Path | str, overrides: Sequence[str] = ()) -> dict[str,
     return members
 
 
+def choices(source: Path | str, overrides: Sequence[str] = (), member: str | None = None) -> Choices:
+    """Of a recipe or, by its name, of one of the members that it lists."""
+    path = find(source)
+    base, tables = _users_part(path)
+    if member is not None:
+        listed = (find(each, path.parent) for each in load(path, overrides).ensemble.members)
+        base, own = _users_part(next(each for each in listed if each.stem == member))
+        tables += own
+    return Choices(base, sorted({key for table in [*tables, *map(_override, overrides)] for key in dotted(table)}))
+
+
+def dotted(table: Table) -> set[str]:
+    return {f"{name}.{key}" for name, section in table.items() if isinstance(section, dict) for key in section}
+
+
 def dumps(recipe: Recipe) -> str:
     return tomli_w.dumps(recipe.model_dump(exclude_none=True))
 
@@ -91,15 +113,29 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> Table:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself, directly or through others. Rename it, or extend another recipe.")
     table = read_toml(path)
-    if (parent := table.pop("extends", None)) is None:
+    if (found := _parent(path, table.pop("extends", None))) is None:
         return table
-    if not isinstance(parent, str):
-        raise UserError(f'{path}: extends must be one name in quotes, such as "lcnn".')
-    found = find(parent.replace("\\", "/"), path.parent)
-    if found.samefile(path):  # a user's lcnn.toml means the shipped one
-        found = shipped_recipes().get(path.stem, path)
     inherited = _read(found, (*children, path.resolve()))
     return _merge({k: v for k, v in inherited.items() if k not in ("description", "published_accuracy")}, table)
+
+
+def _parent(path: Path, extends: object) -> Path | None:
+    if extends is None:
+        return None
+    if not isinstance(extends, str):
+        raise UserError(f'{path}: extends must be one name in quotes, such as "lcnn".')
+    found = find(extends.replace("\\", "/"), path.parent)
+    # A user's lcnn.toml means the shipped one.
+    return shipped_recipes().get(path.stem, path) if found.samefile(path) else found
+
+
+def _users_part(path: Path | None) -> tuple[str | None, list[Table]]:
+    """The first shipped recipe in a chain of `extends`, and the files that come before it."""
+    names, tables = {file.resolve(): name for name, file in shipped_recipes().items()}, []
+    while path and path.resolve() not in names:
+        tables.append(read_toml(path))
+        path = _parent(path, tables[-1].get("extends"))
+    return names[path.resolve()] if path else None, tables
 
 
 def _merge(base: Table, changes: Table) -> Table:

@@ -12,6 +12,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Kernel = Literal["rbf", "sigmoid"]
 
+PAPERS_DATA = "dcase2020"  # the name of its data copy
 # The settings that each built-in network takes, beside `name` and `start_from`.
 NETWORK_KEYS = {
     "lcnn": {"attention", "dropout"},
@@ -29,6 +30,7 @@ def network_keys(name: str) -> set[str]:
 class Data(Settings):
     validation: Share = 0.0
     balance: bool = False
+    equal_bandwidth: bool | Literal["auto"] = "auto"
 
 
 class Spectrogram(Settings):
@@ -138,7 +140,7 @@ class Train(Settings):
 
 class CrossValidation(Settings):
     folds: int | None = Field(None, ge=1, le=1000)
-    hold_out_official_test: bool = False
+    hold_out_official_test: bool | Literal["auto"] = "auto"
 
 
 class Ensemble(Settings):
@@ -170,6 +172,10 @@ class Recipe(Settings):
         if self.augment.microphone_folder and not self.augment.microphone:
             raise ValueError("augment.microphone_folder does nothing while augment.microphone, its probability, is 0")
         return self
+
+    def own_code(self) -> list[str]:
+        """The user's network and augmentations, as `module:name`."""
+        return [*([self.model.name] if self.model.is_users_own else []), *self.augment.extra]
 
     def training_settings(self) -> dict[str, Any]:
         """By dotted key, the settings that decide what is learnt. The others may change while a run is under way."""

@@ -14,6 +14,7 @@ from asc_dist.data.copy import Clip
 from asc_dist.errors import UserError
 from asc_dist.report.systems import System, read_system
 from asc_dist.scoring import metrics
+from asc_dist.scoring.figures import SOFTMAX
 from asc_dist.scoring.intervals import Difference, Outcomes, difference, holm
 from asc_dist.scoring.scores import Scores
 
@@ -107,6 +108,14 @@ class Comparison:
         gaps = [difference(result.outcomes, self.baseline.outcomes) for result in self.results[1:]]
         return [gap._replace(p=p) for gap, p in zip(gaps, holm([gap.p for gap in gaps]))]
 
+    @property
+    def by_softmax(self) -> "Comparison | None":
+        """The same runs as the paper's Table 3 compares them, unless that is how they are compared already."""
+        systems, filenames = [result.system for result in self.results], [c.filename for c in self.baseline.clips]
+        if any(SOFTMAX not in system.outputs for system in systems) or {SOFTMAX} == {s.output for s in systems}:
+            return None
+        return replace(self, results=[result_of(system, SOFTMAX, filenames) for system in systems])
+
     def outputs(self, result: Result) -> list[Result]:
         """`result`, then its system's other output of the same clips."""
         filenames, others = [clip.filename for clip in result.clips], list(result.system.outputs)[1:]
@@ -133,10 +142,11 @@ def compare(paths: list[Path]) -> Comparison:
     if not common:
         raise UserError("These runs have no test clip in common. Train the same fold of each, such as --fold 1.")
     official = {clip.filename for clip in first.seeds[0].clips if clip.split == "test"}
-    first_fold = {clip.filename for clip in first.seeds[0].clips if clip.fold == 1}
-    is_official = bool(official) and official == first_fold and official <= common
+    is_official = all(system.tests_official_set for system in systems) and official <= common
     filenames = sorted(official if is_official else common)
     left_out = 0 if is_official else len(set.union(*scored) - common)
+    if not any(clip.labels for clip in first.seeds[0].aligned(filenames, []).clips):
+        raise UserError("No test clip has a tag, so there is nothing to rank. Train the other folds too.")
     return Comparison([result_of(system, system.output, filenames) for system in systems], is_official, left_out)
 
 

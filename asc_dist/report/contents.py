@@ -6,6 +6,9 @@ from asc_dist.errors import listing
 from asc_dist.report import charts, tables
 from asc_dist.report.comparison import Comparison, Result
 from asc_dist.report.document import Chart, Document, Section, Table
+from asc_dist.scoring import metrics
+from asc_dist.scoring.figures import failures
+from asc_dist.scoring.scores import is_by_file
 
 SYNTHETIC = "Synthetic data: these scores show that the pipeline works, and say nothing about real audio."
 
@@ -35,11 +38,14 @@ def _subtitle(comparison: Comparison) -> str:
 def _warnings(comparison: Comparison) -> list[str]:
     first = comparison.baseline
     warnings = [SYNTHETIC] if first.system.origin["synthetic"] else []
-    if not any(clip.has_location for clip in first.clips):
+    if is_by_file(first.clips):
         warnings.append(
             "The data names no locations, so each file counts as one. If files share a recording or a place, "
             "the scores are too high and the intervals too narrow."
         )
+    for result in comparison.results:
+        faults = [failures(metrics.summarise(scores)) for scores in result.seeds]
+        warnings += [f"{result.system.name}: Its score is {fault}." for fault in faults[0] if all(faults)]
     if comparison.left_out:
         warnings.append(f"{comparison.left_out:,} clips that only some of the runs have scored are left out.")
     return warnings + [f"{result.system.name}: {note}" for result in comparison.results for note in result.system.notes]
@@ -51,6 +57,8 @@ def _overview(comparison: Comparison, trust_code: bool) -> Section:
     if len(results) > 1:
         chart = Chart("Scores and differences", partial(charts.comparison, comparison), "Bars are 95% intervals.")
         parts += [tables.differences(comparison), chart]
+        if plain := comparison.by_softmax:
+            parts.append(tables.differences(plain, ", as in the paper's Table 3"))
         parts += [] if first.multi_label else [tables.confused_pairs(first, comparison.best)]
         parts.append(tables.classes_by_device(first, comparison.best))
     lines = [
@@ -66,7 +74,8 @@ def _details(result: Result, *, embed: bool, folded: bool) -> Section:
     if not result.multi_label:
         note = "Each row is the percentage of a class's clips that went to each prediction."
         parts += [Chart("Confusion matrix", partial(charts.confusion, result), note), tables.confused_pairs(result)]
-    parts += [tables.classes(result), tables.devices(result), tables.folds(result), tables.classes_by_device(result)]
+    parts.append(tables.tags(result) if result.multi_label else tables.classes(result))
+    parts += [tables.devices(result), tables.folds(result), tables.classes_by_device(result)]
     parts += _embedding_chart(result) if embed else []
     for member in (member for member in system.members if any(fold.log() for fold in member)):
         title = f"Training of {member[0].run.path.absolute().name}" if len(system.members) > 1 else "Training"
@@ -88,7 +97,7 @@ def _embedding_chart(result: Result) -> list[Chart]:
         f"The embeddings of {len(sample.clips):,} test clips, from the network of {fold.run.path.absolute().name}, "
         f"fold {fold.number}. Distances between clusters mean little."
     )
-    groupings = {"class": [clip.labels[0] for clip in sample.clips]}
+    groupings = {"class": [clip.labels[0] if clip.labels else "no tag" for clip in sample.clips]}
     if len({clip.device for clip in sample.clips}) > 1:
         groupings["device"] = [clip.device or "unknown" for clip in sample.clips]
     return [Chart("t-SNE", partial(charts.embeddings, sample, groupings), note)]

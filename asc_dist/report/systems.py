@@ -8,6 +8,7 @@ from typing import Any
 
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.combine import join
+from asc_dist.ensemble.gather import OFFICIAL
 from asc_dist.errors import UserError, listing
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import Published, published_for, stored_with
@@ -30,6 +31,7 @@ class System:
     models: list[Path] = field(default_factory=list)  # one fold's
     trained_devices: dict[int, set[str | None]] = field(default_factory=dict)  # by fold
     embedded: Scores | None = None  # the test clips of the first member's first fold
+    tests_official_set: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -85,7 +87,7 @@ def _settings(folds: list[FoldFolder]) -> list[dict[str, Any]]:
 
 
 def _add_svms(system: System, run: Run) -> None:
-    """The papers' submissions are SVM ensembles and their single systems are not, which decides what is compared."""
+    """They come first, since `predict` uses them."""
     gathered = [seed for seed in system.runs if ensemble_folder.finished(seed.ensemble)]
     abouts = [ensemble_folder.info(seed.ensemble) for seed in gathered]
     folds = sorted(fold.number for member in system.members for fold in member)
@@ -96,7 +98,9 @@ def _add_svms(system: System, run: Run) -> None:
     ]
     is_submission = bool(run.info()["members"])
     if found:
-        system.outputs = {SVM: found} | system.outputs if is_submission else system.outputs | {SVM: found}
+        system.outputs = {SVM: found} | system.outputs
+    if 0 < len(found) < len(system.runs):
+        system.notes.append(f"Only {len(found)} of its {len(system.runs)} seeds have SVMs.")
     if is_submission and found:
         system.published = stored_with(abouts[0])
     if not found and (is_submission or ensemble_folder.is_ensemble(run.ensemble)):
@@ -111,6 +115,7 @@ def _ensemble(path: Path) -> System:
     system.description = f"{len(members)} member(s), with {' and '.join(about['kernels'])} SVMs"
     system.models = [path / member["folder"] / MODEL for member in members if member["fold"] == members[0]["fold"]]
     system.published = stored_with(about)
+    system.tests_official_set = ensemble_folder.metrics(path)["scored_on"] == OFFICIAL
     folds = [FoldFolder((path / member["source"]).resolve()) for member in members]
     stamps = [ensemble_folder.describe_member(path, 0, fold)["stamp"] for fold in folds if fold.finished]
     if stamps != [member["stamp"] for member in members]:
@@ -133,6 +138,9 @@ def _held_out(system: System, fold: FoldFolder) -> Scores:
     if fold.origin()["fingerprint"] != system.origin["fingerprint"]:
         raise UserError(f"{fold.path} was trained on other data than the rest of {system.path}. Train it again.")
     scores = Scores.read(fold.path / SCORES)
+    system.tests_official_set |= scores.tests_official_set
+    if fold.metrics()["diverged"]:
+        system.notes.append(f"Training diverged in {fold.path}. Try a lower train.learning_rate.")
     devices = {clip.device for clip, tested in zip(scores.clips, scores.is_test) if not tested}
     held_out = scores.select(scores.is_test)
     for number in {clip.fold or 0 for clip in held_out.clips}:

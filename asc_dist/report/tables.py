@@ -8,13 +8,21 @@ import numpy as np
 from asc_dist.report.comparison import Comparison, Result, result_of
 from asc_dist.report.document import Cell, Table
 from asc_dist.report.size import size_of
-from asc_dist.scoring.figures import SOFTMAX, SVM, main_metric
+from asc_dist.scoring import metrics
+from asc_dist.scoring.figures import BY_FILE, SOFTMAX, SVM, main_metric
 from asc_dist.scoring.intervals import ALPHA, Outcomes, estimate
+from asc_dist.scoring.scores import is_by_file
 
 MOST_DEVICES, MOST_PAIRS, MOST_MISTAKES = 16, 5, 20
 OUTPUTS = {
     SOFTMAX: "Softmax: the networks' own outputs, as in the paper's Table 3.",
     SVM: "SVM: the ensemble of SVMs on their embeddings, as in the submissions.",
+}
+TAG_COLUMNS = {
+    "average_precision": "average precision",
+    "prevalence": "by chance",
+    "precision": "precision",
+    "recall": "recall",
 }
 NOTHING = Cell("")
 
@@ -40,19 +48,19 @@ def scores(comparison: Comparison) -> Table:
     first = comparison.baseline
     notes = [] if first.multi_label else ["Accuracy is the mean over classes."]
     notes += [text for name, text in OUTPUTS.items() if any(row["from"].text == name for row in rows)]
-    notes += ["The rest of the report is about the first row of each run."] * (len(rows) > len(comparison.results))
-    if len(comparison.results) == 1 and [row["from"].text for row in rows] == [SOFTMAX, SVM]:
-        notes.append("`asc-dist predict` uses the SVMs. For their details, report on the run's ensemble folder.")
+    if len(rows) > len(comparison.results):
+        notes.append("`asc-dist predict` uses each run's first row, and the rest of the report is about it.")
     several = [len(result.seeds) > 1 for result in results]
     notes.append("Intervals (95%) come from a bootstrap over locations.")
     if any(several):
         notes.append("With several seeds, figures are their mean, SD is their spread, and intervals cover them too.")
     if not all(several):
         notes.append("With one seed they don't cover the luck of training: `asc-dist cv --seeds 5` measures it.")
-    return _table("Scores", rows, " ".join(notes), text_columns=1 if first.multi_label else 2)
+    title = f"Scores, {BY_FILE}" if is_by_file(first.clips) else "Scores"
+    return _table(title, rows, " ".join(notes), text_columns=1 if first.multi_label else 2)
 
 
-def differences(comparison: Comparison) -> Table:
+def differences(comparison: Comparison, remark: str = "") -> Table:
     mixed = len({result.output for result in comparison.results}) > 1
     rows = [
         {
@@ -70,7 +78,7 @@ def differences(comparison: Comparison) -> Table:
     if any(len(result.seeds) == 1 for result in comparison.results):
         note += " With one seed, a verdict is about these trained models, not their recipes."
     first = comparison.baseline
-    title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.output})'}"
+    title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.output})'}{remark}"
     return _table(title, rows, note, text_columns=2 if mixed else 1)
 
 
@@ -92,7 +100,8 @@ def folds(result: Result) -> Table:
     numbers = sorted({clip.fold or 0 for clip in wholes[0].clips})
     for number in [*numbers, None] if len(numbers) > 1 else []:
         keep = wholes[0].where(lambda clip, number=number: number in (None, clip.fold))  # type: ignore[misc]
-        row = {"fold": Cell(str(number or "all")), "clips": Cell(f"{len(set(wholes[0].items[0][keep])):,}")}
+        count = sum(number in (None, clip.fold) for clip in wholes[0].clips)
+        row = {"fold": Cell(str(number or "all")), "clips": Cell(f"{count:,}")}
         names = [measure(whole) if whole.multi_label else whole.output for whole in wholes]
         rows.append(row | {name: _figure(whole.outcomes.select(keep)) for name, whole in zip(names, wholes)})
     official = any(clip.split == "test" for clip in wholes[0].clips)
@@ -110,11 +119,24 @@ def classes(result: Result) -> Table:
     return _table("By class, hardest first", rows, f"{untested} other class(es) have no test clip." * bool(untested))
 
 
+def tags(result: Result) -> Table:
+    truth, rows = metrics.targets(result.clips, result.classes), []
+    means = {}
+    for k in np.flatnonzero(truth.any(0)):
+        seeds = [metrics.tag_figures(truth[:, k], scores.probabilities[:, k]) for scores in result.seeds]
+        means[k] = {key: np.mean([own[key] for own in seeds]) for key in TAG_COLUMNS}
+    for k in sorted(means, key=lambda k: means[k]["average_precision"]):
+        cells = {f"{title} %": Cell(f"{100 * means[k][key]:.1f}") for key, title in TAG_COLUMNS.items()}
+        rows.append({"tag": Cell(result.classes[k]), "clips": Cell(f"{truth[:, k].sum():,}"), **cells})
+    note = f"For precision and recall, a tag counts from a probability of {metrics.THRESHOLD}."
+    return _table("By tag, hardest first", rows, note)
+
+
 def devices(result: Result) -> Table:
     rows = [
         {
             "device": Cell(name),
-            "clips": Cell(f"{len(set(result.items[0][items])):,}"),
+            "clips": Cell(f"{sum(clip.device == name for clip in result.clips):,}"),
             f"{measure(result)} %": _figure(result.outcomes.select(items), shaded=True),
         }
         for name, items in _devices(result).items()
@@ -171,6 +193,8 @@ def mistakes(result: Result) -> Table:
     np.maximum.at(belief, result.items[0], probabilities[result.items])
     order = np.argsort(belief - probabilities.max(1), kind="stable")
     wrong = [index for index in order if result.classes[guesses[index]] not in result.clips[index].labels]
+    # A clip without a tag is right unless some tag is predicted.
+    wrong = [index for index in wrong if result.clips[index].labels or probabilities[index].max() >= metrics.THRESHOLD]
     rows = [
         {
             "file": Cell(result.clips[index].filename),
@@ -207,6 +231,8 @@ def sizes(results: list[Result], trust_code: bool) -> Table:
 
 
 def _figure(outcomes: Outcomes, *, shaded: bool = False) -> Cell:
+    if not len(outcomes.classes):  # no clip has a tag
+        return NOTHING
     value, low, high = estimate(outcomes)
     return Cell(f"{100 * value:.1f}", f"{100 * low:.1f}–{100 * high:.1f}", value if shaded else None)
 

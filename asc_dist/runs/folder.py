@@ -6,6 +6,7 @@ RUN/seedS/       a run of its own for each further seed
 RUN/ensemble/    what the gather step made
 """
 
+import math
 import os
 import re
 import shlex
@@ -20,10 +21,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from asc_dist.errors import Stopped, UserError, listing
-from asc_dist.recipe.load import dumps, load
+from asc_dist.recipe import stored
+from asc_dist.recipe.load import Choices, dumps
 from asc_dist.recipe.schema import Recipe
 from asc_dist.runs import training_log
-from asc_dist.system.files import check_format, read_json, write_bytes, write_json
+from asc_dist.system import source_code
+from asc_dist.system.files import Damaged, check_format, parse_record, write_bytes, write_json
 from asc_dist.system.guard import Guard, guarding
 
 FORMAT = 1
@@ -31,6 +34,7 @@ RUNS = Path("runs")
 RUN_FILE, MODEL, SCORES, METRICS = "run.json", "model.safetensors", "scores.parquet", "metrics.json"
 ENSEMBLE_FILE = "ensemble.json"
 PACKAGES = ("asc-dist", "torch", "torchaudio", "accelerate", "numpy")
+DIVERGED = 3  # times the loss of a model that has learnt nothing
 _OWN_NAMES = re.compile(r"(fold|seed)\d+|ensemble|slurm-jobs|(run|gather-job)\.json|.*\.(html|lock)")
 
 
@@ -38,16 +42,25 @@ def write_stored(path: Path, content: dict[str, Any]) -> None:
     write_json(path, {"format": FORMAT, **content})
 
 
-def read_stored(path: Path) -> dict[str, Any]:
-    content = read_json(path)
-    check_format(path, content.get("format", 0), FORMAT)
-    return content
+def read_stored(path: Path, **kinds: type) -> dict[str, Any]:
+    """`kinds` are keys that it must have, unless it is of a later format."""
+    text = path.read_bytes()
+    check_format(path, parse_record(text, path).get("format", 0), FORMAT)
+    return parse_record(text, path, **kinds)
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
     """Of a fold or an ensemble."""
-    metrics = read_stored(folder / METRICS)
-    return {"multi_label": "lwlrap" in metrics} | metrics  # 0.1.0 did not store this key
+    metrics = read_stored(folder / METRICS, accuracy=float, log_loss=float, clips=int, per_class=dict)
+    # 0.1.0 did not store these keys.
+    metrics.setdefault("multi_label", "lwlrap" in metrics)
+    metrics.setdefault("class_count", len(metrics["per_class"]))
+    if "by_file" not in metrics:
+        from asc_dist.scoring.scores import is_by_file, read_clips  # slow to import
+
+        with suppress(Damaged):
+            metrics["by_file"] = is_by_file(read_clips(folder / SCORES))
+    return metrics
 
 
 @dataclass(frozen=True)
@@ -110,14 +123,27 @@ class FoldFolder:
         return self.finished or any(path.exists() for path in kept) or self.live
 
     def recipe(self) -> Recipe:
-        return load(self.recipe_file)
+        return stored.read(self.recipe_file)
 
     def origin(self) -> dict[str, Any]:
-        """`data` (the copy's path), `data_name`, `synthetic`, `fingerprint` and `versions`."""
-        return read_stored(self.path / "origin.json")
+        """`data` (the copy's path), `data_name`, `synthetic`, `fingerprint` and `versions`.
+
+        After 0.1.0, also the user's `choices` of settings and the digests of the user's own `code`.
+        """
+        return read_stored(self.path / "origin.json", data=str, synthetic=bool, fingerprint=str)
+
+    def choices(self) -> Choices | None:
+        return Choices(own["base"], own["keys"]) if (own := self.origin().get("choices")) else None
+
+    def changed_code(self) -> list[str]:
+        return source_code.changed(self.origin().get("code", {}))
 
     def metrics(self) -> dict[str, Any]:
-        return read_metrics(self.path)
+        """Those stored, and whether training `diverged` without ceasing to be finite."""
+        metrics = read_metrics(self.path)
+        untrained = math.log(2 if metrics["multi_label"] else max(2, metrics["class_count"]))
+        metrics["diverged"] = (training_log.last_loss(self.log_file) or 0) > DIVERGED * untrained
+        return metrics
 
     def log(self) -> list[dict[str, Any]]:
         return training_log.read(self.log_file)
@@ -175,7 +201,7 @@ class Run:
 
     def info(self) -> dict[str, Any]:
         """`name`, `description`, `published_accuracy`, `kernels`, `c`, and `members` (paths from this folder)."""
-        return read_stored(self.path / RUN_FILE)
+        return read_stored(self.path / RUN_FILE, name=str, members=list, folds=list, kernels=list)
 
     def fold(self, number: int) -> FoldFolder:
         return FoldFolder(self.path / f"fold{number}")
@@ -205,12 +231,11 @@ class Run:
     def check(self, recipe: Recipe, fingerprint: str) -> None:
         """Refuse settings or data that differ from those of any work already here."""
         for fold in self.folds():
-            if (difference := _difference(fold, recipe, fingerprint)) and fold.started:
+            if fold.started and (difference := _difference(fold, recipe, fingerprint)):
                 alone = all(_OWN_NAMES.fullmatch(path.name) for path in self.path.iterdir())  # unlike `--out .`
                 afresh = f" To start again, delete {shlex.quote(str(self.path))}." if alone else ""
                 raise UserError(
-                    f"{fold.path} was started with {difference}. Repeat its settings to continue it, "
-                    f"or choose another --out.{afresh}"
+                    f"{fold.path} was started with {difference} to continue it, or choose another --out.{afresh}"
                 )
         if recipe.ensemble.members and self.folds():
             raise UserError(f"{self.path} holds a run of a single system. Choose another --out.")
@@ -218,14 +243,16 @@ class Run:
     def register(
         self, name: str, recipe: Recipe, numbers: list[int], origin: dict[str, Any], members: list["Run"] | None = None
     ) -> None:
-        """Record which folds to train and with what. `origin` is as `FoldFolder.origin` gives it, less `versions`."""
+        """Record which folds to train and with what. `origin` is `FoldFolder.origin`, less `versions` and `code`."""
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path / ".lock"):
             self.check(recipe, origin["fingerprint"])
-            earlier = set(self.info()["folds"] if self.exists else [])
+            earlier = {fold.number for fold in self.folds()}
+            with suppress(Damaged, FileNotFoundError):  # it is about to be written again
+                earlier = set(self.info()["folds"])
             for fold in self.folds():
-                if _difference(fold, recipe, origin["fingerprint"]):
-                    fold.withdraw()  # `check` has shown that it holds no work
+                if not fold.started and not _is_planned(fold, recipe, origin["fingerprint"]):
+                    fold.withdraw()
                     earlier.discard(fold.number)
             info = recipe.model_dump(include={"description", "published_accuracy"}) | recipe.ensemble.model_dump()
             info["members"] = [os.path.relpath(member.path, self.path) for member in members or []]
@@ -234,7 +261,8 @@ class Run:
             for fold in map(self.fold, [] if members else numbers):
                 if not fold.finished:
                     versions = {package: version(package) for package in PACKAGES}
-                    write_stored(fold.path / "origin.json", origin | {"versions": versions})
+                    code = source_code.digests(recipe.own_code())
+                    write_stored(fold.path / "origin.json", origin | {"versions": versions, "code": code})
                     write_bytes(fold.recipe_file, dumps(recipe).encode())
 
     def _numbered(self, prefix: str) -> list[int]:
@@ -242,8 +270,19 @@ class Run:
         return sorted(int(match[1]) for match in matches if match)
 
 
+def _is_planned(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> bool:
+    try:
+        return not _difference(fold, recipe, fingerprint)
+    except (Damaged, FileNotFoundError):
+        return False
+
+
 def _difference(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> str:
+    """What the fold was started with, and the beginning of a sentence on how to continue it."""
     if fold.origin()["fingerprint"] != fingerprint:
-        return f"other data ({fold.origin()['data']}, as it was then)"
-    stored, asked = fold.recipe().training_settings(), recipe.training_settings()
-    return listing(f"{key} = {stored[key]!r} (now {value!r})" for key, value in asked.items() if stored[key] != value)
+        return f"other data ({fold.origin()['data']}, as it was then). Repeat its settings"
+    before, asked = fold.recipe().training_settings(), recipe.training_settings()
+    if keys := [f"{key} = {before[key]!r} (now {value!r})" for key, value in asked.items() if before[key] != value]:
+        return f"{listing(keys)}. Repeat its settings"
+    code = fold.changed_code()
+    return f"other code for {listing(code)}. Restore that code" if code else ""

@@ -8,8 +8,10 @@ from typing import Any
 from asc_dist.data.copy import Copy
 from asc_dist.data.split import splits_of
 from asc_dist.errors import UserError
-from asc_dist.recipe.load import find, load, load_members
+from asc_dist.recipe import stored
+from asc_dist.recipe.load import Choices, choices, find, load, load_members
 from asc_dist.recipe.schema import Recipe
+from asc_dist.runs.audible import check_audible
 from asc_dist.runs.folder import RUNS, FoldFolder, Run
 from asc_dist.runs.resolve import identify
 
@@ -19,6 +21,7 @@ class Request:
     run: Run
     name: str
     recipe: Recipe
+    choices: Choices
     numbers: list[int]
     members: list[Run] = field(default_factory=list)
 
@@ -55,7 +58,8 @@ class Plan:
             "fingerprint": self.copy.fingerprint,
         }
         for request in self.requests:
-            request.run.register(request.name, request.recipe, request.numbers, origin, request.members)
+            own = origin | {"choices": request.choices._asdict()}
+            request.run.register(request.name, request.recipe, request.numbers, own, request.members)
 
 
 def is_multi_label(recipe: Recipe, copy: Copy) -> bool:
@@ -75,9 +79,12 @@ def make_plan(
     recipes = [(source, load(source, overrides)) for source in sources]
     copy, requests, gathers = Copy(Path(data).expanduser()), dict[Run, Request](), []
 
-    def add_requests(path: Path, name: str, recipe: Recipe, members: Sequence[Sequence[Request]] = ()) -> list[Request]:
+    def add_requests(
+        path: Path, name: str, recipe: Recipe, chosen: Choices, members: Sequence[Sequence[Request]] = ()
+    ) -> list[Request]:
         """One request for each seed."""
-        numbers = members[0][0].numbers if members else [split.number for split in splits_of(copy, recipe, folds)]
+        recipe = _continued(Run(path), recipe, chosen)
+        numbers = members[0][0].numbers if members else _checked_folds(Run(path), recipe, copy, folds)
         if any(member[0].numbers != numbers for member in members):
             raise UserError(f"The members of {name} have different folds. Give them the same cv.folds.")
         made = []
@@ -87,21 +94,22 @@ def make_plan(
             run = Run(path / f"seed{seed}" if offset else path)
             _check_destination(run.path)
             run.check(seeded, copy.fingerprint)
-            request = Request(run, name, seeded, numbers, [member[offset].run for member in members])
+            request = Request(run, name, seeded, chosen, numbers, [member[offset].run for member in members])
             if requests.setdefault(run, request).recipe.training_settings() != seeded.training_settings():
                 raise UserError(f"Two different recipes would share {run.path}. Rename one of their files.")
             made.append(request)
         return made
 
     for source, recipe in recipes:
-        name, chosen = name_of(source), Path(out).expanduser() if out is not None and len(sources) == 1 else None
-        path = chosen or Path(out or RUNS).expanduser() / name
+        name, named = name_of(source), Path(out).expanduser() if out is not None and len(sources) == 1 else None
+        path = named or Path(out or RUNS).expanduser() / name
         members = []
         for member, settings in (load_members(source, overrides) if recipe.ensemble.members else {}).items():
             # Ensembles share their members, but nothing new is written outside a folder that the user chose.
-            shared = not chosen or _holds(Run(path.parent / member), settings, copy)
-            members.append(add_requests((path.parent if shared else path) / member, member, settings))
-        gathers += [request.run for request in add_requests(path, name, recipe, members)]
+            own = choices(source, overrides, member)
+            shared = not named or _holds(Run(path.parent / member), settings, own, copy)
+            members.append(add_requests((path.parent if shared else path) / member, member, settings, own))
+        gathers += [request.run for request in add_requests(path, name, recipe, choices(source, overrides), members)]
     return Plan(copy, list(requests.values()), list(dict.fromkeys(gathers)))
 
 
@@ -122,9 +130,22 @@ def name_of(source: Path | str) -> str:
     return fold.run.info()["name"] if isinstance(fold, FoldFolder) and path.name == "recipe.toml" else path.stem
 
 
-def _holds(run: Run, recipe: Recipe, copy: Copy) -> bool:
+def _continued(run: Run, recipe: Recipe, chosen: Choices) -> Recipe:
+    """A run that has begun keeps its settings, whatever has become of the defaults and shipped recipes since."""
+    fold = next((fold for fold in run.folds() if fold.started), None)
+    return stored.continued(recipe, chosen, fold.recipe(), fold.choices()) if fold else recipe
+
+
+def _checked_folds(run: Run, recipe: Recipe, copy: Copy, asked: Sequence[int]) -> list[int]:
+    splits = splits_of(copy, recipe, asked)
+    if not any(fold.started for fold in run.folds()):
+        check_audible(copy, splits[0].train, recipe.features.sample_rate)
+    return [split.number for split in splits]
+
+
+def _holds(run: Run, recipe: Recipe, chosen: Choices, copy: Copy) -> bool:
     try:
-        run.check(recipe, copy.fingerprint)
+        run.check(_continued(run, recipe, chosen), copy.fingerprint)
     except UserError:
         return False
     return any(fold.started for fold in run.folds())

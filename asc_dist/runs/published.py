@@ -7,6 +7,7 @@ is decided here: the data, the clips, who voted on them, and through which outpu
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from asc_dist.recipe.schema import PAPERS_DATA
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.scoring.figures import SOFTMAX, SVM
 
@@ -17,14 +18,14 @@ class Published(NamedTuple):
 
 
 def is_papers_data(origin: dict[str, Any]) -> bool:
-    return origin["data_name"] == "dcase2020"
+    return origin["data_name"] == PAPERS_DATA
 
 
 def published_for(run: Run, folds: Sequence[FoldFolder], kernels: Sequence[str] | None = None) -> Published | None:
     """For these folds of the run and, if it is gathered, these kernels."""
     info = run.info()
     # The papers' figures are those of fold 1's members alone.
-    voters = {fold.number for fold in folds if fold.number == 1 or fold.recipe().cv.hold_out_official_test}
+    voters = {fold.number for fold in folds if fold.number == 1 or fold.recipe().cv.hold_out_official_test is True}
     if info["published_accuracy"] is None or voters != {1} or not is_papers_data(folds[0].origin()):
         return None
     if kernels is not None and set(kernels) != set(info["kernels"]):

@@ -1,6 +1,7 @@
 """log.jsonl: a line of figures for every few steps of a fold."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ Line = dict[str, Any]
 
 
 def read(path: Path) -> list[Line]:
-    return _parse(path.read_text().splitlines() if path.exists() else [])
+    return _parse(path.read_text(errors="replace").splitlines() if path.exists() else [])
 
 
 def append(path: Path, line: Line) -> None:
@@ -25,7 +26,7 @@ def rewind(path: Path, step: int) -> None:
 
 def progress(path: Path) -> tuple[float | None, float | None]:
     """The share of the steps that are taken, and the seconds left at the latest speed. Only the file's end is read."""
-    if not (lines := _parse(tail(path))):
+    if not (lines := [line for line in _parse(tail(path)) if {"steps", "time", "resumed_from_step"} <= line.keys()]):
         return None, None
     last = lines[-1]
     first = next(line for line in lines if line["resumed_from_step"] == last["resumed_from_step"])
@@ -33,6 +34,16 @@ def progress(path: Path) -> tuple[float | None, float | None]:
     return last["step"] / last["steps"], (last["steps"] - last["step"]) * seconds / steps if steps > 0 else None
 
 
-def _parse(lines: list[str]) -> list[Line]:
-    """A line without its end is still being written."""
-    return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
+def last_loss(path: Path) -> float | None:
+    return lines[-1]["loss"] if (lines := _parse(tail(path))) else None
+
+
+def _parse(texts: list[str]) -> list[Line]:
+    """Without any line that is still being written, or that a crash has torn or filled with zeros."""
+    lines = []
+    for text in texts:
+        with suppress(ValueError):
+            line = json.loads(text[text.rindex("{") :])  # a whole line may follow the start of a torn one
+            if all(isinstance(line.get(key), int | float) for key in ("step", "epoch", "loss")):
+                lines.append(line)
+    return lines

@@ -1,17 +1,18 @@
 """scores.parquet: what a model, or an ensemble, made of each clip."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from asc_dist.data.copy import Clip
-from asc_dist.errors import UserError
-from asc_dist.system.files import atomic, check_format
+from asc_dist.system.files import Damaged, atomic, check_format, parse_record
 
 FORMAT = 1
 # Column: (the field of `Clip`, its type). `split` is taken by the side of the fold.
@@ -74,6 +75,11 @@ class Scores:
         """A fold's own test clips. With `cv.hold_out_official_test` it also scores those of fold 1."""
         return self.select(tested and clip.fold == fold for clip, tested in zip(self.clips, self.is_test))
 
+    @property
+    def tests_official_set(self) -> bool:
+        """Of a fold: whether the data has an official test set, and the fold trained on none of it."""
+        return {bool(tested) for clip, tested in zip(self.clips, self.is_test) if clip.split == "test"} == {True}
+
     def write(self, path: Path) -> None:
         columns = {
             name: pa.array([getattr(clip, field) for clip in self.clips], kind)
@@ -86,30 +92,54 @@ class Scores:
         about = {"format": FORMAT, "classes": self.classes, "multi_label": self.multi_label}
         about["embedding_size"] = self.embeddings.shape[1]
         with atomic(path) as scratch:
-            pq.write_table(pa.table(columns, metadata={"asc_dist": json.dumps(about)}), scratch)
+            table = pa.table(columns, metadata={"asc_dist": json.dumps(about)})
+            pq.write_table(table, scratch, write_page_checksum=True)
 
     @classmethod
     def read(cls, path: Path) -> "Scores":
-        try:
-            with pq.ParquetFile(path) as file:
-                table = file.read()
-            about = json.loads((table.schema.metadata or {})[b"asc_dist"])
-        except (pa.ArrowException, KeyError) as error:
-            raise UserError(f"{path} is damaged ({error}). Restore it from a copy, or make it again.") from None
-        check_format(path, about["format"], FORMAT)
-        fields = {field: table[name].to_pylist() for name, (field, _) in _CLIP_COLUMNS.items() if name != "label"}
-        fields["labels"] = [tuple(labels) for labels in fields["labels"]]
-        embeddings = table["embeddings"].combine_chunks()
-        crops = embeddings.flatten()
-        return cls(
-            about["classes"],
-            [Clip(**dict(zip(fields, row))) for row in zip(*fields.values())],
-            np.array(table["split"].to_pylist()) == "test",
-            np.array(table["probabilities"].combine_chunks().flatten()).reshape(len(table), -1),
-            np.array(crops.flatten()).reshape(len(crops), about["embedding_size"]),
-            np.array(embeddings.value_lengths()),
-            about["multi_label"],
-        )
+        with _reading(path) as (file, about):
+            table = file.read()
+            embeddings = table["embeddings"].combine_chunks()
+            crops = embeddings.flatten()
+            return cls(
+                about["classes"],
+                _clips(table),
+                np.array(table["split"].to_pylist()) == "test",
+                np.array(table["probabilities"].combine_chunks().flatten()).reshape(len(table), len(about["classes"])),
+                np.array(crops.flatten()).reshape(len(crops), about["embedding_size"]),
+                np.array(embeddings.value_lengths()),
+                about["multi_label"],
+            )
+
+
+def read_clips(path: Path) -> list[Clip]:
+    """Without reading the scores themselves."""
+    with _reading(path) as (file, _):
+        return _clips(file.read(list(_CLIP_COLUMNS)))
+
+
+def is_by_file(clips: Iterable[Clip]) -> bool:
+    """Whether nothing keeps slices of one recording on one side of a fold."""
+    return not any(clip.has_location for clip in clips)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            about = parse_record((file.schema_arrow.metadata or {})[b"asc_dist"], path)
+            check_format(path, about["format"], FORMAT)
+            yield file, about
+    except PermissionError:
+        raise
+    except (pa.ArrowException, OSError, KeyError, ValueError, TypeError) as error:
+        raise Damaged(path, error) from None
+
+
+def _clips(table: pa.Table) -> list[Clip]:
+    fields = {field: table[name].to_pylist() for name, (field, _) in _CLIP_COLUMNS.items() if name != "label"}
+    fields["labels"] = [tuple(labels) for labels in fields["labels"]]
+    return [Clip(**dict(zip(fields, row))) for row in zip(*fields.values())]
 
 
 def _rows(matrix: np.ndarray) -> pa.Array:

@@ -5,12 +5,29 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from asc_dist.errors import UserError
 
 DEFAULT_DATA = Path("data/dcase2020")
 TAIL_BYTES = 8192
+
+
+class Damaged(UserError):
+    """A stored file is not as it was written."""
+
+    def __init__(self, path: Path, cause: object, way_out: str = "Restore it from a copy, or make it again.") -> None:
+        super().__init__(f"{path} is damaged ({str(cause).strip().rstrip('.')}). {way_out}")
+        self.path, self.cause = path, cause
+
+
+class _Record(dict[str, Any]):
+    """A JSON object from a stored file, where a missing key means damage."""
+
+    path: Path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise Damaged(self.path, f"it lacks {key}")
 
 
 def sync(path: Path) -> None:
@@ -49,14 +66,32 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return dict(parse_record(path.read_bytes(), path))
+
+
+def parse_record(text: str | bytes, path: Path, **kinds: type) -> dict[str, Any]:
+    """A JSON object that must have the keys `kinds`. At any depth, asking for a key that it lacks raises `Damaged`."""
+
+    def record(items: dict[str, Any]) -> _Record:
+        made = _Record(items)
+        made.path = path
+        return made
+
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(text, object_hook=record)
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy, or make it again.") from error
+        raise Damaged(path, error) from None
+    if not isinstance(content, dict):
+        raise Damaged(path, "it holds no JSON object")
+    if wrong := [key for key, kind in kinds.items() if not isinstance(content[key], kind)]:
+        raise Damaged(path, f"{wrong[0]} is {content[wrong[0]]!r}")
+    return content
 
 
 def check_format(path: Path, found: int, supported: int) -> None:
     """Refuse a stored file from a later release."""
+    if not isinstance(found, int):
+        raise Damaged(path, f"its format is {found!r}")
     if found > supported:
         raise UserError(f"{path} has format {found}, and this asc-dist reads up to {supported}. Upgrade asc-dist.")
 

@@ -9,10 +9,14 @@ from typing import Any
 from asc_dist.errors import UserError
 
 
-def users_own(reference: str) -> Any:
-    """The object that `module:name` names. The module is installed, or in the working folder."""
+def search_working_folder() -> None:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
+
+
+def users_own(reference: str) -> Any:
+    """The object that `module:name` names. The module is installed, or in the working folder."""
+    search_working_folder()
     try:
         return pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from asc_dist.ensemble.gather import check_folds, check_kernels, gather
 from asc_dist.errors import UserError, listing
-from asc_dist.recipe.load import find, load, load_members
+from asc_dist.recipe import stored
+from asc_dist.recipe.load import choices, find, load, load_members
 from asc_dist.runs.folder import RUNS, Run
 from asc_dist.runs.plan import name_of
 from asc_dist.runs.resolve import find_runs, open_run
@@ -64,7 +65,11 @@ def _run_of(source: Path | str) -> Run:
     numbers = sorted({fold.number for member in members for fold in member.member_folds()})
     check_folds([member.fold(number) for member in members for number in numbers], members)
     firsts = [member.fold(numbers[0]) for member in members]
-    if [fold.recipe().training_settings() for fold in firsts] != [s.training_settings() for s in settings.values()]:
+    asked = [
+        stored.continued(own, choices(source, member=name), fold.recipe(), fold.choices())
+        for fold, (name, own) in zip(firsts, settings.items())
+    ]
+    if [fold.recipe().training_settings() for fold in firsts] != [own.training_settings() for own in asked]:
         recipe = recipe.model_copy(update={"published_accuracy": None})
     run.register(name_of(source), recipe, numbers, firsts[0].origin(), members)
     return run

@@ -35,13 +35,13 @@ def run(toy_run, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def official(tmp_path_factory):
-    """Three runs on data with an official split: ordinary, with other folds, and with that test set held out."""
+    """Three runs on data with an official split: the papers', with other folds, and with that test set held out."""
     folder = tmp_path_factory.mktemp("official")
     synth.synthesise(folder / "scenes", 2, 1)
     data = prepare(folder / "scenes", folder / "data", synthetic=True).path
     settings = {
-        "plain": ["cv.folds=3"],
-        "other": ["cv.folds=4", "train.seed=1"],
+        "plain": ["cv.folds=3", "cv.hold_out_official_test=false"],
+        "other": ["cv.folds=4", "train.seed=1", "cv.hold_out_official_test=false"],
         "held": ["cv.folds=3", "cv.hold_out_official_test=true"],
     }
     quick = [*QUICK, "features.crop_seconds=2.0", "features.hop=1024", "ensemble.kernels=[rbf]"]
@@ -236,9 +236,11 @@ def test_a_moved_ensemble_predicts_without_its_run_or_scikit_learn(run, tmp_path
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "8\n"
 
 
-def test_gathering_imports_no_model(run):
-    (run.fold(1).path / MODEL).write_bytes(b"only copied")
-    assert (gather([run]) / "members/1" / MODEL).read_bytes() == b"only copied"
+def test_gathering_builds_no_network(run, monkeypatch):
+    monkeypatch.delattr("asc_dist.models.build")
+    assert (gather([run], kernels=["rbf"]) / "members/1" / MODEL).read_bytes() == (
+        run.fold(1).path / MODEL
+    ).read_bytes()
 
 
 def test_repeating_fits_nothing_unless_an_input_changed_or_a_file_is_lost(run, command):
@@ -279,6 +281,34 @@ def test_out_never_touches_other_files(run, command, tmp_path):
     (run.ensemble / "notes.txt").write_text("mine")
     assert command("ensemble", "--kernel", "rbf", "--out", run.ensemble).returncode == 0
     assert (run.ensemble / "notes.txt").read_text() == "mine"
+
+
+def test_out_replaces_an_ensemble_of_the_same_run_and_no_other(run, command, tmp_path):
+    other = open_run(shutil.copytree(run.path, "runs/other"))
+    edit(other.path / "run.json", folds=[1])
+    edit(other.fold(1).path / "metrics.json", log_loss=9.0)
+    kept = gather([other], tmp_path / "kept")
+    before = contents(tmp_path)
+    assert "another run" in command("ensemble", run.path, "--out", kept).stderr
+    assert "own ensemble" in command("ensemble", run.path, "--out", other.ensemble).stderr
+    assert "own ensemble" in command("ensemble", run.path, other.path, "--out", run.ensemble).stderr
+    assert contents(tmp_path) == before
+    assert ensemble_folder.info(gather([other], kept, ["rbf"]))["kernels"] == ["rbf"]
+
+
+def test_a_gather_that_waited_for_another_takes_the_folds_added_meanwhile(run, monkeypatch):
+    edit(run.path / "run.json", folds=[1])
+    shutil.rmtree(run.ensemble)
+    lock = ensemble_folder.FileLock
+
+    def after_the_other(path):
+        monkeypatch.setattr(ensemble_folder, "FileLock", lock)
+        edit(run.path / "run.json", folds=[1, 2])
+        gather([run])
+        return lock(path)
+
+    monkeypatch.setattr(ensemble_folder, "FileLock", after_the_other)
+    assert [member["fold"] for member in ensemble_folder.info(gather([run]))["members"]] == [1, 2]
 
 
 def test_the_command_shows_the_softmax_ensemble_and_says_that_the_data_is_synthetic(run, command):

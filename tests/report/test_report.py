@@ -159,6 +159,29 @@ def test_a_tagger_is_reported_by_lwlrap(made):
     assert column(document_of(run), "Scores", "lwlrap %") == [f"{100 * run.fold(1).metrics()['lwlrap']:.1f}"]
 
 
+def test_each_tag_has_its_own_figures_and_clips_may_have_none(made, command):
+    tags = {"0": (), "1": ("bus", "wind"), "2": ("park",), "3": ("park", "wind")}
+    clips = [replace(clip, labels=tags[clip.location[0]], device=clip.location[0]) for clip in make_clips(CLASSES)]
+    run = made("tags", clips, folds=[1])
+    document, stored = document_of(run), run.fold(1).metrics()["per_class"]
+    names = column(document, "By tag", "tag")
+    assert sorted(names) == ["bus", "park", "wind"] and "24 clips" in document.subtitle
+    assert column(document, "By tag", "recall %") == [f"{100 * stored[name]['recall']:.1f}" for name in names]
+    assert command("report", run.path).returncode == 0
+
+
+def test_a_run_is_led_by_what_predict_uses_and_table_3_keeps_its_softmax(toy_run, tmp_path):
+    paths = [shutil.copytree(toy_run.path, tmp_path / name) for name in "ab"]
+    document = contents(compare(paths), trust_code=False)
+    assert column(document, "Scores", "from") == ["SVM", "softmax"] * 2
+    titles = [part.title for part in document.sections[0].parts if part.title.startswith("Against")]
+    assert titles == ["Against the baseline, a (SVM)", "Against the baseline, a (softmax), as in the paper's Table 3"]
+
+
+def test_a_run_at_chance_says_so(made):
+    assert "not clearly above chance (25.0%)" in document_of(made("none", skill=0.0)).warnings[0]
+
+
 def test_a_moved_ensemble_is_reported_with_what_it_holds(toy_run, tmp_path):
     document = contents(compare([shutil.copytree(toy_run.ensemble, tmp_path / "moved")]), trust_code=False)
     assert column(document, "Scores", "from") == ["SVM"] and "have moved" in document.warnings[-1]

@@ -9,6 +9,7 @@ from rich.table import Table
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import listing
 from asc_dist.runs.folder import FoldFolder
+from asc_dist.runs.published import stored_with
 from asc_dist.scoring.figures import Metrics, headline, interval, value
 from asc_dist.system.console import out, printable
 
@@ -36,18 +37,32 @@ def show_ensemble(folder: Path) -> None:
     if figures["pooled"]["clips"] != figures["clips"]:
         add("held-out clips", figures["pooled"], softmax["pooled"])
     add(figures["scored_on"], figures, softmax, style="bold")
-    _show_lines([f"{folder}: {len(about['members'])} member(s), with {' and '.join(figures['kernels'])} SVMs"])
+    lead = f"On the {figures['scored_on']}: {headline(figures)}"
+    _show_lines([f"{folder}: {len(about['members'])} member(s), with {' and '.join(figures['kernels'])} SVMs", lead])
     out.print(table)
-    lines = [
-        f"95% intervals of the last row: SVM {interval(figures, 'accuracy')}, softmax {interval(softmax, 'accuracy')}"
-    ]
-    if about["published_accuracy"] is not None:
-        lines.append(f"Published on the official test set: {about['published_accuracy']:.1f}%")
+    lines = [f"`predict` uses the SVMs. The softmax's 95% interval in the last row: {interval(softmax, 'accuracy')}"]
+    if published := stored_with(about):
+        lines.append(f"Published on the official test set, for the {published.output}: {published.accuracy:.1f}%")
     _show_lines([*lines, *[SYNTHETIC] * about["synthetic"]])
 
 
 def show_evaluation(figures: Metrics) -> None:
     """`figures` is what `evaluate` returns."""
+    _show_lines([f"{figures['clips']:,} clips: {headline(figures)}"])
+    out.print(_tags(figures) if figures["multi_label"] else _classes(figures))
+    _show_lines(_notes(figures))
+
+
+def _tags(figures: Metrics) -> Table:
+    table = _table("average precision\n(by chance)", "precision", "recall", "log loss")
+    for name, own in figures["per_class"].items():
+        ranking = f"{value(own, 'average_precision')} ({value(own, 'prevalence')})"
+        cells = (value(own, key) for key in ("precision", "recall", "log_loss"))
+        table.add_row(printable(name), f"{own['clips']:,}", ranking, *cells)
+    return table
+
+
+def _classes(figures: Metrics) -> Table:
     table = _table("accuracy", "95% interval", "log loss")
     devices = {f"device {name}": own for name, own in figures["per_device"].items()}
     for section in (figures["per_class"], devices, {"all": figures}):
@@ -55,8 +70,7 @@ def show_evaluation(figures: Metrics) -> None:
             cells = (f"{own['clips']:,}", value(own, "accuracy"), interval(own, "accuracy"), value(own, "log_loss"))
             table.add_row(printable(name), *cells, style="bold" if own is figures else None)
         table.add_section()
-    out.print(table)
-    _show_lines(_notes(figures))
+    return table
 
 
 def _table(*titles: str) -> Table:
@@ -74,8 +88,9 @@ def _show_lines(lines: Iterable[str]) -> None:
 
 def _notes(figures: Metrics) -> Iterator[str]:
     left_out, (fewest, most) = figures["left_out"], figures["voters"]
-    if figures["multi_label"]:
-        yield headline(figures)
+    if "mean_average_precision" in figures:
+        mean = value(figures, "mean_average_precision")
+        yield f"Mean average precision {mean}. For precision and recall, a tag counts from a probability of one half."
     if fewest < figures["members"]:
         voters = f"{fewest} to {most}" if fewest < most else str(most)
         yield f"Each clip was scored by the {voters} of {figures['members']} members that never met its location."
@@ -89,5 +104,6 @@ def _notes(figures: Metrics) -> Iterator[str]:
             f"({listing(figures['unknown_classes'])}). Counting those classes as wrong, the accuracy is "
             f"{figures['accuracy_with_unknown_classes']:.1%}."
         )
+    yield from (f"Not checked: {text}" for text in figures["unchecked"])
     if figures["synthetic"]:
         yield SYNTHETIC

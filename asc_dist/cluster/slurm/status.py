@@ -36,7 +36,7 @@ def statuses(run: Run, queue: Queue) -> list[Status]:
 def _fold(fold: FoldFolder, queue: Queue) -> Status:
     name = f"fold {fold.number}"
     if fold.finished:
-        return Status(name, "done", progress=1, score=_score(fold.path))
+        return Status(name, "done", progress=1, score=headline(fold.metrics(), with_interval=False))
     record = JobRecord.read(fold.job_file) or JobRecord.read(last_job_file(fold))
     job, (progress, seconds_left) = queue.find(record), training_log.progress(fold.log_file)
     status = Status(name, "", record.id if record else "", progress=progress, seconds_left=seconds_left)
@@ -69,7 +69,8 @@ def _ensemble(run: Run, queue: Queue) -> Status | None:
                 return Status("ensemble", "cancelled", record.id)
             return Status("ensemble", "failed", record.id, error=_last_words(record), log=record.log)
         if ensemble_folder.finished(run.ensemble):
-            return Status("ensemble", "done", score=_score(run.ensemble))
+            score = headline(read_metrics(run.ensemble), with_interval=False)
+            return Status("ensemble", "done", note="used by predict", score=score)
     return Status("ensemble", "not started") if record or result.exists() or run.info()["members"] else None
 
 
@@ -87,10 +88,6 @@ def _cancelled(record: JobRecord, job: slurm.Job | None) -> bool:
 
 def _last_words(record: JobRecord | None) -> list[str]:
     return (tail(Path(record.log))[-ERROR_LINES:] if record else []) or ["It ended without a message."]
-
-
-def _score(folder: Path) -> str:
-    return headline(read_metrics(folder), with_interval=False)
 
 
 def _modified(path: Path) -> float:
