@@ -11,10 +11,12 @@ from asc_dist import audio
 from asc_dist.data.copy import Copy
 from asc_dist.data.prepare import prepare
 from asc_dist.engine import cache
+from asc_dist.engine.tagging import embed_audio
 from asc_dist.errors import UserError
 from asc_dist.inference.recordings import in_copy
 from asc_dist.models import model_file
 from asc_dist.models.classifier import Classifier
+from asc_dist.models.pretrained import HubTagger, weights_digest
 from asc_dist.recipe.load import load, shipped_recipes
 from asc_dist.runs.folder import MODEL, SCORES
 from asc_dist.scoring.scores import Scores
@@ -97,6 +99,33 @@ def test_tagger_outputs_are_computed_once(tagger, toy_data, monkeypatch):
     monkeypatch.delattr(Classifier, "forward")
     assert torch.equal(cache.spectrograms(*arguments).tagger_embeddings, first.tagger_embeddings)
     assert len(first.tagger_embeddings) == first.crop_counts.sum()
+
+
+def test_a_hub_tagger_takes_batches_across_clips_and_resumes(small_ast, toy_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASC_DIST_CACHE", str(tmp_path))
+    copy = Copy(shutil.copytree(toy_data, tmp_path / "copy", ignore=shutil.ignore_patterns("features")))
+    tagger, features, sizes = HubTagger(str(small_ast)), load("lcnn", TINY).features, []
+
+    def count(_, arguments, inputs):
+        sizes.append(len(inputs["input_values"]))
+        assert len(sizes) != 10, "interrupted"
+
+    tagger.model.register_forward_pre_hook(count, with_kwargs=True)
+    with pytest.raises(AssertionError, match="interrupted"):
+        cache.spectrograms(copy, features, tagger)
+    found = cache.spectrograms(copy, features, tagger)
+    assert sizes[0] > found.crop_counts[0] and sum(sizes) <= found.crop_counts.sum() + 2 * sizes[0]
+    last = embed_audio(tagger, copy.audio(47), features, int(found.lengths[47]))
+    torch.testing.assert_close(found.tagger_embeddings[-len(last) :], last)
+
+
+def test_a_hub_taggers_digest_does_not_depend_on_the_order_of_its_tensors(small_ast, monkeypatch):
+    tagger = HubTagger(str(small_ast))
+    kind, released = type(tagger.model), weights_digest(tagger.model.state_dict().values())
+    assert tagger.matches(released) and not tagger.matches(released[::-1]) and not tagger.matches(tagger.digest + "0")
+    in_order = kind.state_dict
+    monkeypatch.setattr(kind, "state_dict", lambda *a, **k: dict(reversed(in_order(*a, **k).items())))
+    assert HubTagger(str(small_ast)).digest == tagger.digest
 
 
 def test_a_tagger_that_has_trained_on_a_folds_test_clips_is_refused(tagger, toy_data, tmp_path):

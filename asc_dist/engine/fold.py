@@ -29,7 +29,6 @@ from asc_dist.scoring import metrics
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import progress, say
 from asc_dist.system.guard import Guard
-from asc_dist.system.locks import check_locks
 from asc_dist.system.tensor_file import Tensors
 
 
@@ -40,7 +39,6 @@ def train_planned(fold: FoldFolder) -> None:
         say(f"{fold.path} is already finished.")
         return
     check_launch()
-    check_locks(fold.path)
     use_granted_threads()
     with fold.claim() if is_main_process() else nullcontext(), fold.recording_errors() as guard:
         recipe = fold.recipe()

@@ -18,7 +18,7 @@ WAY_OUT = "Choose a folder on another file system, or ask for Lustre's `flock` o
 
 def check_locks(folder: Path, *, across_nodes: bool = False) -> None:
     """The folder need not exist yet."""
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
+    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.is_dir())
     with TemporaryFile(dir=existing, prefix=".") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -15,11 +15,12 @@ from asc_dist.engine.fold import train_planned
 from asc_dist.engine.warm_cache import warm_cache
 from asc_dist.ensemble.gather import gather
 from asc_dist.errors import Replaced, Stopped, UserError, listing
-from asc_dist.runs.folder import FoldFolder, Run
+from asc_dist.runs.folder import RUNS, FoldFolder, Run
 from asc_dist.runs.plan import Plan, make_plan, plan_fold
 from asc_dist.system.console import say
 from asc_dist.system.files import DEFAULT_DATA
 from asc_dist.system.guard import Guard, guarding
+from asc_dist.system.locks import check_locks
 
 
 def train_fold(
@@ -35,6 +36,7 @@ def train_fold(
 
     Every process of `accelerate launch` calls this too.
     """
+    check_locks(Path(out or RUNS).expanduser())
     folder = plan_fold(recipe, fold, data, out, overrides)
     take_over([folder], clear=is_main_process())
     launch(folder, processes, Nodes())
@@ -58,6 +60,7 @@ def cross_validate(
 
 def carry_out(plan: Plan) -> None:
     """A fold that fails holds up no other fold, and no ensemble but its own."""
+    check_locks(plan.gathers[0].path)
     take_over(unfinished := plan.unfinished())
     plan.write()
     say(f"{len(unfinished)} of {len(plan.recipes())} fold(s) to train.")

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 from asc_dist.data.prepare import prepare
+from asc_dist.engine import hardware
 from asc_dist.errors import Stopped, UserError
 from asc_dist.runs.folder import SCORES, Run
 from asc_dist.runs.plan import make_plan
@@ -156,6 +156,38 @@ def test_a_fold_that_an_earlier_command_left_holds_up_only_its_own_ensemble(toy_
     assert result.returncode == 1 and "fold2 is unfinished" in result.stderr and run.seeds()[1].ensemble.exists()
 
 
+@pytest.mark.parametrize("successor", [False, True])
+@pytest.mark.parametrize("step", [2, 8])  # the second is the last, so scoring comes next
+def test_a_run_that_is_deleted_or_replaced_stops_and_writes_nothing_more(toy_data, run, successor, step):
+    before = {}
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    def replace(crops):
+        shutil.rmtree(run.path)
+        if successor:
+            make_plan(["lcnn"], toy_data, overrides=[*STEERED, "train.seed=3"]).write()
+        before.update(contents())
+        return crops
+
+    plugins.calls.update(count=-1, at=step, action=replace)
+    with pytest.raises(UserError, match="deleted, moved or replaced"):
+        cross_validate("lcnn", data=toy_data, overrides=DISTURBED)
+    assert contents() == before
+
+
+def test_a_second_cv_takes_the_free_folds_waits_for_the_rest_and_both_end_with_one_ensemble(start, run, toy):
+    slow, arguments = mark(run.fold(1), "slow"), ["cv", "lcnn", *toy, "--fold=1", "--fold=2"]
+    first = start(*arguments, "--out", run.path)  # only a command that names the folder is slowed down
+    training(run.fold(1), first)
+    second = start(*arguments)
+    assert any("Waiting for another process" in line for line in second.stderr) and run.fold(2).finished
+    slow.unlink()
+    said, codes = zip(*map(ending, (first, second)))
+    assert codes == (0, 0) and "".join(said).count("Gathering") == 1
+
+
 def test_a_stop_ends_the_whole_cross_validation(toy_data, run):
     plugins.calls.update(count=0, at=3, action=lambda crops: signal.raise_signal(signal.SIGTERM) or crops)
     with pytest.raises(Stopped):
@@ -165,7 +197,7 @@ def test_a_stop_ends_the_whole_cross_validation(toy_data, run):
 
 def test_with_several_gpus_each_fold_gets_one(toy_data, run, monkeypatch, capsys):
     """The GPUs are only names here, so the folds train on the CPU."""
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(hardware, "training_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-left,GPU-right")
     mark(run.fold(2), "fail")
     with pytest.raises(UserError, match="fold2: RuntimeError: the tape ran out"):

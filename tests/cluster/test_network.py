@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from asc_dist.engine.fold import train_planned
+from asc_dist.errors import Stopped
 from asc_dist.runs.plan import plan_fold
 from tests.cluster.tools import STEERED
 
@@ -56,3 +58,14 @@ def test_two_hosts_train_one_fold_over_a_network(hosts, toy_data):
     results = on_both(hosts, [fold, fold])
     assert [code for _, code in results] == [0, 0], results
     assert fold.finished and {line["world_size"] for line in fold.log()} == {2}
+
+
+def test_nodes_whose_folders_hold_different_steps_are_refused(hosts, toy_data):
+    overrides = [*STEERED, "train.epochs=3"]
+    first, second = (plan_fold("lcnn", 1, toy_data, name, overrides) for name in ("first", "second"))
+    first.stop_file.touch()
+    with pytest.raises(Stopped):
+        train_planned(first)
+    results = on_both(hosts, [first, second])
+    assert all(code == 1 and "at step 1, for process 1 it is at step 0" in said for said, code in results), results
+    assert not first.finished and first.checkpoint.exists()

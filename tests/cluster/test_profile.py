@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from asc_dist.cluster.slurm.profile import load_profile, seconds, shipped_profiles
+from asc_dist.workflows.crossval import train_fold
+from tests.toys import TOY, flags
 
 
 @pytest.fixture
@@ -84,3 +86,13 @@ def test_shipped_profiles_load_by_name_and_a_copy_overwrites_no_edit(command):
     Path("mine/local.toml").write_text("cpus = 2\n")
     assert "would be overwritten" in command("profiles", "--to", "mine").stderr
     assert load_profile("mine/local.toml").cpus == 2
+
+
+def test_the_cache_job_gets_a_folds_gpu_only_for_a_tagger(command, toy_data):
+    def cache_job(recipe, *more):
+        lines = command("cv", recipe, "--data", toy_data, "--slurm=one-gpu", "--dry-run", *flags(), *more).stdout
+        return next(line for line in lines.splitlines() if line.startswith("sbatch") and "features-" in line)
+
+    tagger = train_fold("tagger", data=toy_data, overrides=[*TOY, "train.epochs=1", "model.width=1"])
+    assert "--gpus-per-node=1" in cache_job("tagging", "--fold=1", f"--set=model.tagger={tagger.path}")
+    assert "--gpus" not in cache_job("lcnn")

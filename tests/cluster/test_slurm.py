@@ -1,6 +1,7 @@
 """On a real cluster. All in one file, so that one cluster serves them however the tests are shared out."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -289,3 +290,55 @@ def test_a_bad_request_fails_before_anything_is_queued_or_written(submit, profil
     before = set(jobs())
     assert message in submit(*arguments, profile=profile, fails=True).stderr
     assert set(jobs()) <= before and not Path("runs").exists()
+
+
+def test_drained_nodes_refuse_no_job_that_slurm_would_queue(submit, run, status):
+    slurm.call("scontrol", "update", "nodename=node[1-2]", "state=drain", "reason=maintenance")
+    try:
+        submit(folds=[1])
+        assert {row["state"] for row in status(run).values()} == {"queued"}
+        assert sum(job.active for job in jobs().values()) == 3
+        assert "Nothing was queued" in submit("--out=other", profile="gpus = 8\ncpus = 8", fails=True).stderr
+    finally:
+        slurm.call("scancel", f"--user={os.getuid()}")
+        slurm.call("scontrol", "update", "nodename=node[1-2]", "state=resume")
+
+
+def test_a_copy_of_a_run_neither_holds_nor_cancels_the_originals_jobs(submit, run, status, command):
+    submit(folds=[1], profile='options = ["--hold"]')
+    copy = Run(Path(shutil.copytree(run.path, "runs/copy")))
+    assert "Nothing is queued" in command("cancel", copy.path).stdout
+    assert status(copy)["fold 1"]["state"] == "not started"
+    assert {row["state"] for row in status(run).values()} == {"queued"}
+
+
+def test_a_busy_controller_ends_no_chain_of_requeues_and_a_ban_on_them_is_explained(submit, run, status):
+    """The job has a stand-in GPU too, which the loopback cluster tells it not to use."""
+    Path("bin").mkdir()
+    Path("bin/squeue").write_text(
+        "#!/bin/sh\nif mkdir timed-out; then echo 'error: Socket timed out on send/recv operation' >&2; "
+        f'exit 1; fi\nexec {shutil.which("squeue")} "$@"\n'
+    )
+    Path("bin/squeue").chmod(0o755)
+    fold = run.fold(1)
+    mark(fold, "slow")
+    submit(folds=[1], profile='gpus = 1\nsetup = ["[[ $SLURM_JOB_NAME != features-* ]] || exit 0", "PATH=bin:$PATH"]')
+    training(fold)
+    warn(job := status(run)["fold 1"]["job"])
+    training(fold, 2)
+    assert Path("timed-out").exists()
+    slurm.call("scontrol", "update", f"jobid={job}", "requeue=0")
+    warn(job)
+    wait_for(idle)
+    assert "work is saved, but this cluster won't requeue" in status(run)["fold 1"]["error"][0]
+    assert fold.checkpoint.exists()
+
+
+def test_doctor_passes_on_two_nodes_and_names_a_broken_set_up_line(command):
+    Path("two.toml").write_text(f"{LOCAL}nodes = 2\n")
+    result = command("doctor", "--slurm", "two.toml")
+    assert result.returncode == 0 and "right over 2 x" in result.stdout and "keeps out" in result.stdout, result.stdout
+    Path("bad.toml").write_text('setup = ["no-module load cuda"]')
+    result = command("doctor", "--slurm", "bad.toml")
+    assert result.returncode == 1 and "no-module: command not found" in result.stdout
+    assert sorted(path.name for path in Path().iterdir()) == ["bad.toml", "two.toml"]

@@ -11,7 +11,7 @@ from asc_dist.data.copy import Copy
 from asc_dist.engine import cache
 from asc_dist.features.frontend import FrontEnd
 from asc_dist.recipe.load import load
-from tests.toys import TOY, make_toy_data
+from tests.toys import CLASSES, TOY, make_toy_data
 
 FEATURES = load("lcnn", TOY).features
 BUILDER = f"""
@@ -55,10 +55,46 @@ def test_it_is_keyed_by_the_spectrograms_settings_and_the_audio(copy, tmp_path, 
     assert len(list((tmp_path / "cache").glob("*.rows"))) == 3
 
 
-def test_a_truncated_cache_is_made_again(copy):
+@pytest.fixture
+def decoded(monkeypatch):
+    """The clips whose audio is read."""
+    clips, read = [], Copy.audio
+    monkeypatch.setattr(Copy, "audio", lambda copy, index: clips.append(index) or read(copy, index))
+    return clips
+
+
+@pytest.mark.parametrize("suffix", ["rows", "jsonl"])
+@pytest.mark.parametrize("damage", ["cut", "zeros", "one bit", "gone"])
+def test_what_is_damaged_is_made_again(copy, suffix, damage):
     cache.spectrograms(copy, FEATURES)
-    os.truncate(next(copy.path.glob("features/*.rows")), 64)
+    file = next(copy.path.glob(f"features/*.{suffix}"))
+    content = file.read_bytes()
+    start, byte, end = content[:200], content[200], content[201:]
+    if damage == "gone":
+        file.unlink()
+    else:
+        rest = {"cut": b"", "zeros": bytes(len(end) + 1), "one bit": bytes([byte ^ 1]) + end}[damage]
+        file.write_bytes(start + rest)
     assert torch.equal(cache.spectrograms(copy, FEATURES).log_mel, expected(copy))
+    assert file.read_bytes() == content
+
+
+def test_an_interrupted_build_continues_where_it_was(copy, decoded, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Copy, "audio", lambda copy, index, read=Copy.audio: read(copy, index) if index < 30 else 1 / 0)
+        cache.spectrograms(copy, FEATURES)
+    decoded.clear()
+    log_mel = cache.spectrograms(copy, FEATURES).log_mel
+    assert decoded == list(range(30, 48)) and torch.equal(log_mel, expected(copy))
+
+
+def test_only_new_audio_is_computed_whatever_its_order(copy, decoded, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASC_DIST_CACHE", str(tmp_path / "cache"))
+    cache.spectrograms(copy, FEATURES)
+    larger = Copy(make_toy_data(tmp_path / "larger", classes=[*CLASSES, "airport"]))
+    decoded.clear()
+    log_mel = cache.spectrograms(larger, FEATURES).log_mel
+    assert {larger.clips[index].label for index in decoded} == {"airport"} and torch.equal(log_mel, expected(larger))
 
 
 def test_a_read_only_copy_uses_the_users_cache(copy, tmp_path, monkeypatch):

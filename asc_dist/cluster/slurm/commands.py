@@ -81,7 +81,7 @@ def try_out(options: Sequence[str], script: str) -> None:
         if not NODES_AWAY.search(str(error)):
             raise
         # The test says this both of nodes that don't exist and of drained ones. Only a real request tells them apart.
-        call("scancel", submit("--hold", "--output=/dev/null", *options, script=script))
+        call("scancel", submit(*options, "--begin=now+1hour", "--output=/dev/null", script=script))
 
 
 def jobs_of(user: int, patience: float = PATIENCE) -> dict[str, Job]:
