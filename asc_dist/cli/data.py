@@ -15,26 +15,42 @@ def prepare(
     source: Annotated[
         str,
         Argument(
-            help="DCASE's folder or archives, a label table (CSV, TSV, XLSX), a folder of classes, "
-            "or a Hugging Face data set (saved folder, Parquet, hf://OWNER/NAME)."
+            help="A folder (a published set, classes, or annotated recordings), a label table (CSV, TSV, XLSX, JSONL), "
+            "DCASE's archives, or a Hugging Face data set (saved folder, Parquet, hf://OWNER/NAME)."
         ),
     ],
-    to: Annotated[Path, Option(metavar="DIR", help="A new folder for the copy.")],
+    to: Annotated[Path, Option(metavar="DIR", help="A new folder for the copy, or a copy to update.")],
     audio_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Where a table's files are, if not beside the table.")
     ] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Take one split of a Hugging Face data set.")] = None,
+    config: Annotated[str | None, Option(metavar="NAME", help="Take one config of a Hugging Face data set.")] = None,
+    location_pattern: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="The location is this pattern's group in each file's path ('': infer none)."),
+    ] = None,
+    clip_seconds: Annotated[
+        float | None,
+        Option(metavar="N", help="Cut anything longer into clips of N seconds. Default: 10, if over a minute."),
+    ] = None,
+    background: Annotated[
+        str | None, Option(metavar="NAME", help="Give unannotated stretches this class ('': no tag).")
+    ] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out files that are missing or unreadable.")] = False,
     exact_names: Annotated[
         bool, Option("--exact-names", help="Take names such as Park and park as different, instead of refusing them.")
     ] = False,
     file_column: Annotated[str | None, _column("The audio file.")] = None,
     label_column: Annotated[str | None, _column("The class.")] = None,
-    tags_column: Annotated[str | None, _column("Several classes, separated by commas.")] = None,
+    tags_column: Annotated[
+        str | None, _column("Several classes, as a list; or columns of 1 and 0, as owl,wren.")
+    ] = None,
     location_column: Annotated[str | None, _column("Clips that must stay on one side of a fold.")] = None,
     device_column: Annotated[str | None, _column("The recording device.")] = None,
     fold_column: Annotated[str | None, _column("Your own folds.")] = None,
     split_column: Annotated[str | None, _column("Your own train and test lists, which become fold 1.")] = None,
+    start_column: Annotated[str | None, _column("Where an annotation starts, in seconds.")] = None,
+    end_column: Annotated[str | None, _column("Where it ends.")] = None,
 ) -> None:
     """Check audio and labels, and make the Hugging Face `datasets` copy that training reads."""
     from asc_dist.cli.show import data as summary
@@ -48,11 +64,23 @@ def prepare(
         "device": device_column,
         "fold": fold_column,
         "split": split_column,
+        "start": start_column,
+        "end": end_column,
     }
     columns = {role: name for role, name in named.items() if name is not None}
     summary.show(
         prepare(
-            source, to, columns=columns, audio_dir=audio_dir, split=split, skip_bad=skip_bad, exact_names=exact_names
+            source,
+            to,
+            columns=columns,
+            audio_dir=audio_dir,
+            split=split,
+            config=config,
+            location_pattern=location_pattern,
+            clip_seconds=clip_seconds,
+            background=background,
+            skip_bad=skip_bad,
+            exact_names=exact_names,
         )
     )
 

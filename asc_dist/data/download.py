@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from threading import Event
 from urllib.parse import quote
@@ -26,6 +27,8 @@ ATTEMPTS = 8  # in a row, without getting further
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, LONGEST_RETRY_AFTER_SECONDS = 1.0, 60.0, 3600.0
 TIMEOUT_SECONDS = 30
 CHUNK_BYTES = 1 << 20
+# Zenodo has refused the User-Agent that `requests` sends.
+HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"asc-dist/{version('asc-dist')}"}
 
 
 class _PassingError(Exception):
@@ -163,7 +166,7 @@ class _Transfer:
         have = _size(self.part)
         if have >= self.archive.size:
             return
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+        headers = HEADERS | ({"Range": f"bytes={have}-"} if have else {})
         try:
             with requests.get(self.archive.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
                 self._store(response, self._start_of(response, have))

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.errors import UserError, listing
 
 DEFAULT_COUNT = 4
+UNTAGGED = "(no tag)"  # such clips are shared out as a class is
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,13 @@ def make_folds(clips: Sequence[Clip], count: int | None = None, hold_out_officia
         tests = _test_sets(clips, _groups(clips, everything), count or DEFAULT_COUNT)
         folds = [Fold(number, _apart(clips, everything, test), test) for number, test in enumerate(tests, 1)]
     for fold in folds:
-        classes = {label for i in fold.train for label in clips[i].labels}
+        classes = _count(clips, fold.train)
         if len(classes) < 2:
             found = f"only the class {listing(classes)}" if classes else "no clips"
-            raise UserError(f"Fold {fold.number} would train on {found}. Each class needs two or more locations.")
+            raise UserError(
+                f"Fold {fold.number} would train on {found}, since it leaves out every location of its test clips. "
+                "Each class needs two or more locations. If `prepare` inferred wrong ones, use --location-pattern."
+            )
     return folds
 
 
@@ -78,15 +82,12 @@ def assign(clips: Sequence[Clip], most: int) -> list[list[int]]:
 
 
 def _check_labels(clips: Sequence[Clip]) -> None:
-    unlabelled = [clip.filename for clip in clips if not clip.labels]
-    if len(unlabelled) == len(clips):
+    if not any(clip.labels for clip in clips):
         raise UserError(
             "The data has no labels, so it can be predicted but not trained on. "
             "If its table has them, prepare it again with --label-column."
         )
-    if unlabelled:
-        raise UserError(f"These clips have no label: {listing(unlabelled)}. Label them or leave them out.")
-    if len(classes := {label for clip in clips for label in clip.labels}) < 2:
+    if len(classes := _count(clips, range(len(clips)))) < 2:
         raise UserError(f"The data has only the class {listing(classes)}. Training needs two or more.")
 
 
@@ -119,8 +120,13 @@ def _official_folds(clips: Sequence[Clip], count: int, hold_out_test: bool) -> l
 
 def _apart(clips: Sequence[Clip], candidates: Iterable[int], test: Sequence[int]) -> list[int]:
     """The candidates that share neither a location nor their audio with a test clip."""
-    locations, digests = {clips[i].location for i in test}, {clips[i].digest for i in test}
-    return [i for i in candidates if clips[i].location not in locations and clips[i].digest not in digests]
+    locations, digests = {clips[i].location for i in test}, {_audio(clips[i]) for i in test}
+    return [i for i in candidates if clips[i].location not in locations and _audio(clips[i]) not in digests]
+
+
+def _audio(clip: Clip) -> str:
+    """The same for a recording in any lossless container, and for all its segments."""
+    return clip.samples_digest or clip.digest
 
 
 def _groups(clips: Sequence[Clip], indices: Sequence[int]) -> list[list[int]]:
@@ -135,7 +141,7 @@ def _groups(clips: Sequence[Clip], indices: Sequence[int]) -> list[list[int]]:
 
     first_seen: dict[str, str] = {}
     for clip in (clips[i] for i in indices):
-        low, high = sorted((root(clip.location), root(first_seen.setdefault(clip.digest, clip.location))))
+        low, high = sorted((root(clip.location), root(first_seen.setdefault(_audio(clip), clip.location))))
         parent[high] = low
     groups = defaultdict(list)
     for i in indices:
@@ -147,7 +153,7 @@ def _groups(clips: Sequence[Clip], indices: Sequence[int]) -> list[list[int]]:
 
 def _count(clips: Sequence[Clip], indices: Iterable[int]) -> Counter[str]:
     """Clips per class, in the order of the names so that sums of floats don't depend on the rows' order."""
-    return Counter(sorted(label for i in indices for label in clips[i].labels))
+    return Counter(sorted(label for i in indices for label in clips[i].labels or [UNTAGGED]))
 
 
 def _test_sets(clips: Sequence[Clip], groups: list[list[int]], count: int, where: str = "") -> list[list[int]]:

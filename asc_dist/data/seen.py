@@ -4,16 +4,39 @@ import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # it imports pyarrow, which `status` can do without
-    from asc_dist.data.copy import Clip
+if TYPE_CHECKING:  # they import pyarrow and PyAV, which `status` can do without
+    from asc_dist.audio import Source
+    from asc_dist.data.clip import Clip
 
 
 def seen_hashes_of(clips: Iterable["Clip"]) -> set[int]:
-    """Of the clips' locations and audio."""
-    names = {name for clip in clips for name in (f"location {clip.location}", f"audio {clip.digest}")}
-    return {int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in names}
+    """Of the clips' locations, files and samples."""
+    return _hashes(name for clip in clips for name in _names(clip))
 
 
 def has_seen(seen_hashes: set[int], clip: "Clip") -> bool:
-    """Whether the hashes hold this clip's location or its very audio."""
-    return not seen_hashes.isdisjoint(seen_hashes_of([clip]))
+    """Whether the hashes hold this clip's location, in any letter case, or its audio, in any lossless container."""
+    # Models of the first release hold a location only as it was spelled, so the usual spellings are tried.
+    spellings = (f"location {case(clip.location)}" for case in (str.upper, str.title, str.capitalize))
+    return not seen_hashes.isdisjoint(_hashes([*_names(clip), *spellings]))
+
+
+def hashes_of_audio(source: "Source") -> set[int]:
+    """A model trained on this file, or on a part of it, if its hashes hold any of these. It decodes the file."""
+    from asc_dist.audio import Segment
+    from asc_dist.audio.measure import digest_of, measure
+
+    if isinstance(source, Segment):  # a copy names a recording after its digest
+        return _hashes([f"audio {source.path.stem}"])
+    samples = measure(source).samples_digest
+    return _hashes([f"samples {samples}", f"audio {digest_of(source)}"])
+
+
+def _names(clip: "Clip") -> list[str]:
+    names = [f"location {clip.location}", f"location {clip.location.casefold()}", f"audio {clip.digest}"]
+    names += [f"audio {clip.recording}"] if clip.recording else []
+    return names + ([f"samples {clip.samples_digest}"] if clip.samples_digest else [])
+
+
+def _hashes(names: Iterable[str]) -> set[int]:
+    return {int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in set(names)}

@@ -2,25 +2,29 @@
 
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 from numpy.typing import ArrayLike
 
 from asc_dist import audio
-from asc_dist.audio import AudioError
+from asc_dist.audio import AudioError, Segment, Source
+from asc_dist.audio.completeness import stated_seconds
+from asc_dist.audio.files import open_file
 from asc_dist.data.copy import MANIFEST, UNFINISHED, Copy
 from asc_dist.errors import UserError
 
 MOST_HOURS = 6  # a recording's spectrogram is held whole
 MOST_CHANNELS = 64
+LOUDEST_FLOAT = 16  # filters and mixing overshoot 1, though not by 24 dB
 _TOO_LONG = f"is longer than the limit of {MOST_HOURS} hours. Cut it into parts"
-_EXACT_HEADERS = (b"RIFF", b"RF64", b"riff", b"fLaC", b"FORM", b"OggS")
 _BYTES_PER_SECOND = 8000  # of a well-compressed file
 
 Audio = str | os.PathLike[str] | ArrayLike
@@ -29,7 +33,7 @@ Audio = str | os.PathLike[str] | ArrayLike
 @dataclass(frozen=True)
 class Recording:
     name: str
-    open: Callable[[], Path | bytes]
+    open: Callable[[], Any]  # an `audio.Source`
     seconds: float  # a generous guess, which decides how many are held at once
 
     @classmethod
@@ -40,6 +44,9 @@ class Recording:
         if sample_rate is not None:
             raise UserError(f"sample_rate is for arrays, and {sound} states its own. Leave it out.")
         path = Path(sound).expanduser()
+        if str(sound) == "-" or path.is_fifo():  # read once, though each front end decodes it
+            content = sys.stdin.buffer.read() if str(sound) == "-" else path.read_bytes()
+            return cls(str(sound), lambda: content, len(content) / _BYTES_PER_SECOND)
         return cls(str(path), lambda: path, path.stat().st_size / _BYTES_PER_SECOND if path.is_file() else 0)
 
     def blocks(self, sample_rate: int) -> Iterator[np.ndarray]:
@@ -72,16 +79,12 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[Recording]:
     return found
 
 
-def _stated_seconds(source: Path | bytes) -> float:
-    """By the header, where that can be trusted. Whatever else is wrong with a file, decoding explains it."""
-    with (
-        suppress(soundfile.LibsndfileError, OSError),
-        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-    ):
-        if file.read(4) in _EXACT_HEADERS:
-            file.seek(0)
-            with soundfile.SoundFile(file) as sound:
-                return sound.frames / sound.samplerate if sound.frames < 1 << 62 else 0
+def _stated_seconds(source: Source) -> float:
+    """Whatever is wrong with a file, decoding explains it."""
+    if isinstance(source, Segment):
+        return source.end - source.start
+    with suppress(OSError), open_file(source) as file:
+        return stated_seconds(file)
     return 0
 
 
@@ -101,6 +104,11 @@ def _encode(samples: np.ndarray, sample_rate: int | None) -> bytes:
         raise UserError(f"The array holds {samples.dtype}. Give floats in [-1, 1], int16 or int32.")
     if len(samples) > MOST_HOURS * 3600 * sample_rate:
         raise AudioError(_TOO_LONG)
+    if subtype == "FLOAT" and samples.size and LOUDEST_FLOAT < (peak := max(samples.max(), -samples.min())) < np.inf:
+        raise UserError(
+            f"The array's floats reach {peak:,.0f}, and must lie in [-1, 1]. "
+            "If they were read as 16-bit integers, divide them by 32768 or give them as int16."
+        )
     file = io.BytesIO()
     samples = samples.astype(np.float32, copy=False) if subtype == "FLOAT" else samples
     soundfile.write(file, samples, int(sample_rate), subtype, format="RF64")

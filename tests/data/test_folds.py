@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.data.folds import hold_out, make_folds
 from asc_dist.data.prepare import prepare
 from asc_dist.data.sources import dcase

@@ -117,8 +117,7 @@ def test_folders_are_not_taken_for_classes_against_a_table_beside_them(tmp_path,
         wav(name, tmp_path / "in")
     (tmp_path / "in/costs.csv").write_text("item,price\nzoom,200\n")
     (tmp_path / "in/labels.csv").write_text("file,label\nphone/1.wav,bus\nzoom/2.wav,park\n")
-    with pytest.raises(UserError, match=r"labels\.csv lists files.*Give the table itself"):
-        prepare(tmp_path / "in", tmp_path / "copy")
+    assert prepare(tmp_path / "in", tmp_path / "copy").classes == ["bus", "park"]
     (tmp_path / "in/labels.csv").write_text("file,label\nphone/1.wav,phone\nzoom/2.wav,zoom\n")
     assert prepare(tmp_path / "in", tmp_path / "copy").classes == ["phone", "zoom"]
 

@@ -7,7 +7,9 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from asc_dist.data.copy import Clip, Copy
+from asc_dist.data.clip import Clip
+from asc_dist.data.copy import Copy
+from asc_dist.data.giveaways import giveaways
 from asc_dist.data.sources.entries import grouped, itemise
 from asc_dist.errors import listing
 from asc_dist.system.console import duration, out
@@ -30,6 +32,10 @@ def overview(copy: Copy) -> Iterator[str]:
     kind = " of synthetic audio" if copy.synthetic else f" of {copy.name}" if copy.name else ""
     yield f"{copy.path}: {len(clips):,} clips{kind}, {duration(sum(lengths))} in all"
     yield f"Durations: {min(lengths):,.2f} s to {max(lengths):,.2f} s, median {median(lengths):,.2f} s"
+    if segments := [clip.recording for clip in clips if clip.recording]:
+        yield f"Segments: {len(segments):,}, of {len(set(segments)):,} recording(s)"
+    if any(clip.sample_rate for clip in clips):
+        yield f"Sample rates in Hz: {_tally(clip.sample_rate for clip in clips)}"
     if sizes := Counter(label for clip in clips for label in clip.labels).values():
         several = ", several to a clip" if copy.multi_label else ""
         yield f"Classes: {len(sizes):,}{several}; imbalance {max(sizes) / min(sizes):,.1f} (largest / smallest)"
@@ -54,10 +60,19 @@ def notes(copy: Copy) -> Iterator[str]:
         return
     if not copy.has_locations:
         yield (
-            "There is no location column, so folds can only be by file. If some clips come from one recording or "
-            "place, scores will be too high: give the table a `location` column, or name yours with --location-column."
+            "Neither a column nor the paths give locations, so folds can only be by file. If some clips come from one "
+            "recording or place, scores will be too high: give a table a `location` column, or use --location-pattern."
         )
-    if copies := [group for group in grouped(clips, lambda clip: clip.digest) if len(group) > 1]:
+    yield from _shared_locations(clips)
+    for cue, names in giveaways(clips).items():
+        yield (
+            f"The {cue} alone gives away {listing(names)}, so a model may learn that instead of the sound. "
+            f"Add recordings in which the {cue} doesn't follow the class."
+        )
+    if untagged := sum(not clip.labels for clip in clips):
+        yield f"{untagged:,} clip(s) have no tag, and count as examples of none. Remove any that are unlabelled."
+    whole = (clip for clip in clips if not clip.recording)
+    if copies := [group for group in grouped(whole, lambda clip: clip.samples_digest or clip.digest) if len(group) > 1]:
         pairs = (" = ".join(clip.filename for clip in group[:3]) for group in copies)
         yield f"Some files are identical, and a fold never trains on a copy of a test clip: {listing(pairs, 5)}."
         if disputed := [group[0].filename for group in copies if len({clip.labels for clip in group}) > 1]:
@@ -65,13 +80,24 @@ def notes(copy: Copy) -> Iterator[str]:
     if not copy.multi_label and (joined := [name for name in copy.classes if "," in name]):
         yield f"{joined[0]!r} is one class. If commas separate several labels, use --tags-column."
     members = _members(copy)
-    if len(members) < 2:
+    if len(members) < 2 and not untagged:
         yield "There is one class, and training needs two or more."
     if lonely := [name for name, group in members.items() if len({clip.location for clip in group}) < 2]:
         yield f"A class with one location or file can't be both learnt and tested in a fold: {listing(lonely)}."
     by_size = sorted(members, key=lambda name: len(members[name]))
     if len(members[by_size[-1]]) >= IMBALANCE_WORTH_NOTING * len(members[by_size[0]]):
         yield f"The classes are imbalanced, from {by_size[0]} up to {by_size[-1]}. Accuracy is the mean over classes."
+
+
+def _shared_locations(clips: list[Clip]) -> Iterator[str]:
+    locations = grouped(clips, lambda clip: clip.location)
+    for sides, side in (("more than one fold", "fold"), ("both the training and the test list", "split")):
+        shared = [group[0] for group in locations if len({getattr(clip, side) for clip in group} - {None}) > 1]
+        if names := [clip.location for clip in shared if clip.has_location]:
+            yield (
+                f"{len(names):,} location(s) are in {sides}: {listing(names, 5)}. "
+                "The test sets stay as given, and each fold leaves its test locations out of its training."
+            )
 
 
 def _tally(values: Iterable) -> str:

@@ -1,11 +1,10 @@
-"""What a table's columns and cells mean."""
+"""What a table's columns mean."""
 
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from asc_dist.data.copy import SplitName
-from asc_dist.data.sources.entries import Blob, Entry, loose
+from asc_dist.data.sources.entries import loose
 from asc_dist.errors import UserError, listing, suggestion
 
 # Each role has an option, --ROLE-column. Only `tags` is split at commas, so a class may have one in its name.
@@ -17,19 +16,27 @@ NAMES = {
     "device": ("source_label", "device"),
     "fold": ("fold",),
     "split": (),
+    "start": (),
+    "end": (),
 }
-SPLITS: dict[str, SplitName | None] = {
-    "train": "train",
-    "training": "train",
-    "test": "test",
-    "testing": "test",
-    "": None,
+# Where a table has none of the above, the first of these that it has.
+OTHER_NAMES = {
+    "file": "filepath file_path audio_path audio_file audio_filepath audio_filename wav_filename begin_file begin_path",
+    "label": "primary_label event_label class class_name classname class_label scene annotation species species_code "
+    "common_name call_type tag",
+    "tags": "tags classes event_labels categories",
+    "location": "location_id site site_id speaker speaker_id client_id src_file fsid recording_id session session_id",
+    "fold": "kfold cv_fold",
+    "split": "split subset partition set",
+    "start": "start start_time onset begin begin_time start_seconds t_start t_min tmin",
+    "end": "end end_time offset stop stop_time end_seconds t_end t_max tmax",
 }
-SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"))
 Columns = Mapping[str, str]  # role: the column's name, or "" to use none
 
 # Zero-width characters come along with text that is pasted from the web, or joined from two files.
 _EDGES = re.compile(r"^[\s\u200b\u2060\ufeff]+|[\s\u200b\u2060\ufeff]+$")
+_UNIT = re.compile(r"(?<=.)(?:_|_?[(\[])(s|secs?|seconds|ms|min|minutes)[)\]]?$")
+_SECONDS_IN = {"ms": 0.001, "min": 60.0, "minutes": 60.0}
 
 
 def trim(cell: object) -> str:
@@ -44,24 +51,49 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", trim(name).replace("\xa0", " "))
 
 
-def _key(name: str) -> str:
+def key(name: str) -> str:
     return loose(tidy(name))
+
+
+def seconds_in(name: str) -> float:
+    """The unit that a column of times names, as in `Start (ms)`."""
+    return _SECONDS_IN.get(unit[1], 1.0) if (unit := _UNIT.search(key(name))) else 1.0
 
 
 def candidates(header: Sequence[str], columns: Columns) -> dict[str, list[int]]:
     """For each role, the columns that could have it."""
-    keys, named = [_key(name) for name in header], {_key(name) for name in columns.values()}
+    keys, named = [key(name) for name in header], {key(name) for name in columns.values()}
     found = {}
     for role, names in NAMES.items():
         if role in columns:
-            wanted = {_key(columns[role])} - {""}
+            wanted = {key(columns[role])} - {""}
         elif role in ("label", "tags") and (columns.get("label") or columns.get("tags")):
             continue
         else:
             wanted = set(names) - named
-        if matches := [i for i, key in enumerate(keys) if key in wanted]:
+        if matches := [i for i, each in enumerate(keys) if each in wanted]:
             found[role] = matches
-    return found
+    plain = ["" if each in named else _UNIT.sub("", each).replace("_", "") for each in keys]
+    for role, others in OTHER_NAMES.items():
+        rivals = ("label", "tags") if role in ("label", "tags") else (role,)
+        if role not in columns and not any(each in found or columns.get(each) for each in rivals):
+            options = ([i for i, each in enumerate(plain) if each == name.replace("_", "")] for name in others.split())
+            if matches := next(filter(None, options), []):
+                found[role] = matches
+    return _with_times(found, plain, columns)
+
+
+def _with_times(found: dict[str, list[int]], plain: list[str], columns: Columns) -> dict[str, list[int]]:
+    """Times come in pairs. `offset` is the end after an onset, and the start before a duration."""
+    lengths = [i for i, name in enumerate(plain) if name in ("duration", "length", "deltatime")][:1]
+    if "start" not in found and "start" not in columns and lengths and "offset" in plain and "end" not in columns:
+        found["start"] = [plain.index("offset")]
+        found.pop("end")
+    if "start" in found and "end" not in found and "end" not in columns and lengths:
+        return found | {"duration": lengths}
+    if ("start" in found and "end" in found) or columns.get("start") or columns.get("end"):
+        return found
+    return {role: matches for role, matches in found.items() if role not in ("start", "end")}
 
 
 def match(header: Sequence[str], columns: Columns, source: object) -> dict[str, int]:
@@ -79,9 +111,14 @@ def match(header: Sequence[str], columns: Columns, source: object) -> dict[str, 
                 f"{source} has several columns that could be the {role}: {listing(header[i] for i in matches)}. "
                 f"Choose with --{role}-column, or rename the others."
             )
-    if "fold" in found and "split" in found:
-        raise UserError(f"{source} can't have both folds and a split. Pass --fold-column '' or leave out the split.")
+    if ("start" in found) != ("end" in found or "duration" in found):
+        raise UserError(f"Times in {source} need a start and an end. Give both --start-column and --end-column.")
     return {role: matches[0] for role, matches in found.items()}
+
+
+def implied(header: Sequence[str], roles: Mapping[str, int], columns: Columns) -> tuple[str, ...]:
+    """The roles that were found by one of the `OTHER_NAMES`."""
+    return tuple(r for r, i in roles.items() if r not in columns and key(header[i]) not in NAMES.get(r, ()))
 
 
 def describe(header: Sequence[str], roles: Mapping[str, int]) -> str:
@@ -89,24 +126,3 @@ def describe(header: Sequence[str], roles: Mapping[str, int]) -> str:
     used = ", ".join(f"{role} = {header[i]}" for role, i in roles.items())
     unused = [name for i, name in enumerate(header) if name and i not in roles.values()]
     return f"Columns: {used or 'none'}." + (f" Not used: {listing(unused)}." if unused else "")
-
-
-def to_entry(
-    cells: Mapping[str, str], filename: str, blob: Blob, where: str, source: object, tags: Sequence[str] | None = None
-) -> Entry:
-    """A clip from its cells by role. `tags` are labels that came as a list."""
-    label, location, device, fold, split = (
-        tidy(cells.get(role, "")) for role in ("label", "location", "device", "fold", "split")
-    )
-    if tags is None:
-        tags = cells["tags"].split(",") if "tags" in cells else [label]
-    number = re.fullmatch(r"(?:fold[ _-]?)?(\d{1,6})(?:[.,]0{1,2})?(?:e\+0+)?", fold.lower())
-    if fold and not number:
-        raise UserError(
-            f"{source}, {where}: the fold is {fold!r}. Number the folds 1, 2, 3..., or pass --fold-column ''."
-        )
-    if split.lower() not in SPLITS:
-        raise UserError(f"{source}, {where}: the split is {split!r}. Use train, test or validation.")
-    labels = tuple(sorted({tidy(tag) for tag in tags} - {""}))
-    own_fold = int(number[1]) if number else None
-    return Entry(filename, blob, where, labels, location or None, device or None, own_fold, SPLITS[split.lower()])

@@ -9,16 +9,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from asc_dist.audio import is_litter
-from asc_dist.data.copy import Clip, SplitName, hash_of
+from asc_dist.audio.files import is_litter
+from asc_dist.data.clip import Clip, SplitName, hash_of
 from asc_dist.data.sources.columns import Columns
 from asc_dist.data.sources.entries import Blob, Entry, on_disk
-from asc_dist.data.sources.table import parse
+from asc_dist.data.sources.rows import read
+from asc_dist.data.sources.table import Layout
 from asc_dist.errors import UserError, listing
 from asc_dist.system.console import say
 
-META = "meta.csv"
-TRAIN, EVALUATE, TEST = (f"evaluation_setup/fold1_{name}.csv" for name in ("train", "evaluate", "test"))
+META, SETUP = "meta.csv", "evaluation_setup"
+TRAIN, EVALUATE, TEST = (f"{SETUP}/fold1_{name}.csv" for name in ("train", "evaluate", "test"))
 # `tables_hash` of the TAU Urban Acoustic Scenes 2020 Mobile development set, with 23,035 and with 23,040 clips.
 DCASE2020 = {"aa5156299a3e21ba", "9cc7e359db046543"}
 # The digest of its airport-barcelona-0-0-a.wav, which tells the real audio from a stand-in under the real tables.
@@ -27,7 +28,8 @@ _PART = re.compile(r"\.(doc|meta|audio(\.\d+)?)$")
 
 
 def is_layout(folder: Path) -> bool:
-    return (folder / "evaluation_setup").is_dir()
+    """Sets with lists of other names, or with more folds, are read as any folder is."""
+    return any(folder.glob(f"{SETUP}/fold1_*.csv")) and not any(folder.glob(f"{SETUP}/fold2_*"))
 
 
 def archives_of(source: Path) -> list[Path]:
@@ -59,7 +61,7 @@ def read_layout(source: Path, archives: Sequence[Path], columns: Columns, stack:
         if blob.size is None:
             return None
         try:
-            return parse(blob.load(), blob.place, columns, locate)
+            return Layout.of(read(blob.load(), blob.place, columns), columns).entries_by(locate)
         except OSError as error:
             raise UserError(f"{blob.place} can't be read: {error.strerror}.") from None
 
@@ -112,7 +114,7 @@ def _members(archives: Sequence[Path], stack: ExitStack) -> dict[str, Blob]:
                 raise UserError(f"{path} has a member outside its own folder, {member.filename}. Download it again.")
             if member.is_dir() or any(map(is_litter, name.parts)):
                 continue
-            wrapped = len(name.parts) > 1 and name.parts[0] not in ("audio", "evaluation_setup")
+            wrapped = len(name.parts) > 1 and name.parts[0] not in ("audio", SETUP)
             inner = "/".join(name.parts[wrapped:])
             stamp = f"{member.file_size} {member.CRC}"
             blob = Blob(partial(_extract, archive, member), member.file_size, stamp, f"{path}/{name}")

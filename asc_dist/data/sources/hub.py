@@ -4,6 +4,7 @@ Rows are taken from the Arrow tables, because going through `datasets` would dec
 """
 
 import io
+import re
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -15,8 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import soundfile
 
-from asc_dist.data.sources.columns import SPLITS, Columns, describe, match, to_entry, trim
+from asc_dist.audio.files import is_audio, walk
+from asc_dist.data.sources.cells import to_entry
+from asc_dist.data.sources.columns import Columns, describe, implied, match, trim
 from asc_dist.data.sources.entries import Blob, Entry, check_count, on_disk
+from asc_dist.data.sources.splits import split_kind
 from asc_dist.errors import UserError, listing, suggestion
 from asc_dist.system.console import say
 
@@ -34,19 +38,22 @@ def _is_saved(path: Path) -> bool:
 def is_data_set(path: Path) -> bool:
     if _hub_name(path) or _is_saved(path) or (path.suffix == ".parquet" and path.is_file()):
         return True
-    return any(path.glob("*.parquet")) or any(path.glob("data/*.parquet"))
+    if any(path.glob("*.parquet")) or any(path.glob("data/*.parquet")):
+        return True
+    return (path / "README.md").is_file() and any(path.rglob("*.parquet")) and not any(map(is_audio, walk(path)))
 
 
-def read_data_set(path: Path, columns: Columns, audio_dir: Path | None, split: str | None) -> list[Entry]:
+def read_data_set(
+    path: Path, columns: Columns, audio_dir: Path | None, split: str | None, config: str | None
+) -> list[Entry]:
     """All splits as one listing, with `train` and `test` as the official lists, or only `split`."""
-    parts = _load(path)
+    parts = _load(path, config)
     if split:
         if split not in parts:
             raise UserError(f"{path} has no split {split}. {suggestion(split, parts)}")
         parts = {split: parts[split]}
     check_count(sum(map(len, parts.values())), path)
-    test = "test" if "test" in parts else next((name for name in parts if name != "train" and name in SPLITS), None)
-    sides = {"train": "train", test: "test"} if "train" in parts and test else {}
+    sides = {name: split_kind(name, exact=False) for name in parts if len(parts) > 1}
     folder = audio_dir or (path if path.is_dir() else path.parent)
     listed = {name: _entries(part, name, sides.get(name), columns, folder, path) for name, part in parts.items()}
     unlabelled = [name for name, entries in listed.items() if entries and not any(e.labels for e in entries)]
@@ -58,21 +65,26 @@ def read_data_set(path: Path, columns: Columns, audio_dir: Path | None, split: s
     return [replace(e, filename=f"{i}/{e.filename}") if uses[e.filename] > 1 else e for i, e in enumerate(entries)]
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path, config: str | None) -> dict[str, Any]:
     import datasets
 
+    if config and (_is_saved(path) or path.is_file()):
+        raise UserError(f"{path} has no configs to choose from. Leave out --config.")
     try:
         if _is_saved(path):
             loaded = datasets.load_from_disk(str(path))
         elif path.is_file():
             loaded = datasets.load_dataset("parquet", data_files=str(path))
         else:
-            loaded = datasets.load_dataset(_hub_name(path) or str(path.absolute()))
+            loaded = datasets.load_dataset(_hub_name(path) or str(path.absolute()), *[config] if config else [])
     except Exception as error:  # its loaders and their network clients share no base class
         cause = str(error.__cause__ or error)
         if "torchcodec" in cause:
             fetch = f"hf download --repo-type dataset {_hub_name(path) or 'OWNER/NAME'} --local-dir DIR"
             cause = f"it consists of loose audio files. Fetch them with `{fetch}`, then prepare DIR or its table."
+        elif "Config name is missing" in cause or "BuilderConfig" in cause:
+            names = re.search(r"(?:configs|Available): (\[.*?\])", cause)
+            cause = f"choose one of its configs with --config: {names[1][:500] if names else 'see its card'}."
         raise UserError(f"The Hugging Face data set {path} can't be loaded: {cause}") from error
     return dict(loaded) if isinstance(loaded, dict) else {"train": loaded}
 
@@ -86,16 +98,18 @@ def _entries(part: Any, name: str, side: str | None, columns: Columns, folder: P
     roles = match(header, {**dict(zip(["file"], sounds)), **columns}, source)
     if "file" not in roles:
         raise UserError(f"{source} has no audio column among {listing(header)}. Name it with --file-column.")
+    if roles["file"] in map(header.index, sounds) and not columns.get("start"):  # each row has audio of its own
+        roles = {role: i for role, i in roles.items() if role not in ("start", "end", "duration")}
     say(describe(header, roles))
     values = {role: _values(table.column(i), part.features[header[i]]) for role, i in roles.items() if role != "file"}
     files = _files(table.column(roles["file"]), f"{source}/{name}", part._fingerprint, folder)
-    entries = []
+    entries, new = [], (*implied(header, roles, columns), *["split"] * bool(side))
     for row, (filename, blob) in enumerate(files):
         cells = {role: column[row] for role, column in values.items()}
         tags = next((cells[role] for role in ("label", "tags") if isinstance(cells.get(role), list)), None)
-        if side and "fold" not in cells:
-            cells.setdefault("split", side)
-        entries.append(to_entry(cells, filename or f"{name}-{row}", blob, f"{name} row {row}", source, tags))
+        if side and "fold" not in cells and not columns.get("split"):
+            cells["split"] = side
+        entries.append(to_entry(cells, filename or f"{name}-{row}", blob, f"{name} row {row}", source, tags, new))
     return entries
 
 

@@ -1,138 +1,178 @@
-"""Label tables, as text or as an Excel workbook."""
+"""Reads a table's rows as clips or annotations."""
 
-import csv
-import io
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import islice
-from pathlib import Path
-from zipfile import BadZipFile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from asc_dist.data.sources.columns import NAMES, Columns, candidates, describe, match, to_entry, trim
-from asc_dist.data.sources.entries import Blob, Entry, check_count, on_disk
+from asc_dist.audio.files import is_audio
+from asc_dist.data.sources.cells import check_cell, is_list, seconds_of, to_entry
+from asc_dist.data.sources.columns import Columns, describe, implied, key, match, seconds_in
+from asc_dist.data.sources.entries import Blob, Entry
+from asc_dist.data.sources.rows import NoTableError, Table
 from asc_dist.errors import UserError, listing
-from asc_dist.system.console import say
 
-SUFFIXES = (".csv", ".tsv", ".xlsx")
-MAX_BYTES = 1 << 30
-HEADER_WITHIN_ROWS = 50
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-
-Rows = Iterator[tuple[int, list[str]]]  # the line's number and its cells
+_YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
+Located = Sequence[tuple[str, Blob]]  # for each row, its file's name in the copy and its bytes
 
 
-def read_label_table(path: Path, columns: Columns, audio_dir: Path | None) -> list[Entry]:
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than 1 GiB, the limit for a label table.")
-    folder = audio_dir or path.parent
-    entries = parse(path.read_bytes(), str(path), columns, lambda name: on_disk(folder / name), announce=True)
-    if entries and all(entry.blob.size is None for entry in entries):
-        raise UserError(
-            f"None of the files that {path} lists is there: {entries[0].where} leads to {entries[0].blob.place}. "
-            "Names are relative to the table's folder, unless --audio-dir gives another."
-        )
-    return entries
+@dataclass(frozen=True)
+class Layout:
+    """A table, with what each of its columns means."""
 
+    table: Table
+    roles: dict[str, int]
+    flags: list[int]  # columns that are a tag each, with 1 or 0
+    implied: tuple[str, ...]
 
-def parse(
-    content: bytes, source: str, columns: Columns, locate: Callable[[str], Blob], announce: bool = False
-) -> list[Entry]:
-    """The clips of a table. `locate` finds a file by the name in its row."""
-    readings = _sheets(content, source) if source.lower().endswith(".xlsx") else _delimited(content, source)
-    header, rows = _find_header(readings, source, columns)
-    roles = match(header, columns, source)
-    if announce:
-        say(describe(header, roles))
-    entries = []
-    for line, cells in rows:
-        if not any(cells) or cells == header:
-            continue
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{source}, line {line}: {listing(map(repr, filter(None, cells[len(header) :])))} lies beyond "
-                f"the header's {len(header)} column(s). Put quotes around a value that contains the separator."
+    @classmethod
+    def of(cls, table: Table, columns: Columns) -> "Layout":
+        chosen = _named_flags(table, columns.get("tags", ""))
+        columns = {**columns, "tags": "", "label": ""} if chosen else columns
+        roles = match(table.header, columns, table.source)
+        if "file" not in roles and (files := _file_columns(table, roles)):
+            if len(files) > 1:
+                names = listing(table.header[i] for i in files)
+                raise UserError(f"{table.source} has audio files in the columns {names}. Choose with --file-column.")
+            roles = {"file": files[0], **roles}
+        if not table.has_header:
+            roles |= _by_position(table, roles, columns)
+        if "start" in roles and not columns.get("start") and not _has_times(table, roles):
+            roles = {role: i for role, i in roles.items() if role not in ("start", "end", "duration")}
+        if "file" not in roles and "start" not in roles:
+            raise NoTableError(
+                f"{table.source} has no column of audio files among {listing(table.header)}. "
+                "Name it with --file-column."
             )
-        values = {role: cells[i] if i < len(cells) else "" for role, i in roles.items()}
-        for role, value in values.items():
-            if _CONTROL.search(value):
-                raise UserError(
-                    f"{source}, line {line}: the {role} {value[:80]!r} has a line break, tab or control code. "
-                    "Remove it, or look for an unclosed quote."
-                )
-        if not values["file"]:
-            raise UserError(f"{source}, line {line}: no file is named. Name one, or remove the row.")
-        name = posixpath.normpath(values["file"].replace("\\", "/"))
-        entries.append(to_entry(values, name, locate(name), f"line {line}", source))
-        check_count(len(entries), source)
-    return entries
+        unlabelled = not {"label", "tags"} & {*roles, *columns}
+        flags = chosen or (_flags(table, roles) if unlabelled else [])
+        return cls(table, roles, flags, implied(table.header, roles, columns))
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.flags or {"label", "tags"} & self.roles.keys())
+
+    @property
+    def unused(self) -> list[str]:
+        return [
+            name for i, name in enumerate(self.table.header) if name and i not in {*self.roles.values(), *self.flags}
+        ]
+
+    def describe(self) -> str:
+        header = ["" if i in self.flags else name for i, name in enumerate(self.table.header)]
+        tags = f" Tags, as 1 or 0: {listing(self.table.header[i] for i in self.flags)}." if self.flags else ""
+        return describe(header, self.roles) + tags
+
+    def names(self) -> list[str]:
+        """Each row's file, as written."""
+        names = []
+        for line, cells in self.table.rows:
+            place = f"{self.table.source}, line {line}"
+            check_cell(name := cells[self.roles["file"]], "file", place)
+            if not name:
+                raise UserError(f"{place}: no file is named. Name one, or remove the row.")
+            names.append(posixpath.normpath(name.replace("\\", "/")))
+        return names
+
+    def entries(self, located: Located, prefix: str = "") -> list[Entry]:
+        """`prefix` goes before the line's number in messages."""
+        header, roles, entries = self.table.header, self.roles, []
+        times = [roles[role] for role in ("start", "end", "duration") if role in roles]
+        units = (seconds_in(header[times[0]]), seconds_in(header[times[1]])) if times else (1, 1)
+        separator = _separator(self.table.column(roles["label"])) if "label" in roles else None
+        for (line, row), (name, blob) in zip(self.table.rows, located):
+            cells, tags = {role: row[i] for role, i in roles.items()}, None
+            if self.flags:
+                tags = [header[i] for i in self.flags if row[i].lower() in _YES]
+            elif separator and not is_list(cells["label"], quoted=True):
+                tags = cells["label"].split(separator) if cells["label"] else None
+            entry = to_entry(cells, name, blob, f"line {line}", self.table.source, tags, self.implied, units)
+            entries.append(replace(entry, where=prefix + entry.where) if prefix else entry)
+        return entries
+
+    def entries_by(self, locate: Callable[[str], Blob]) -> list[Entry]:
+        if "file" not in self.roles:
+            raise NoTableError(f"{self.table.source} has no column of audio files. Name it with --file-column.")
+        return self.entries([(name, locate(name)) for name in self.names()])
 
 
-def _find_header(readings: dict[str, Callable[[], Rows]], source: str, columns: Columns) -> tuple[list[str], Rows]:
-    """Of all separators or sheets, and all rows near the top, take the row that names the most known columns."""
-    found, first_rows, failure = [], [], None
-    for reading, rows in readings.items():
-        try:
-            for index, (_, cells) in enumerate(islice(rows(), HEADER_WITHIN_ROWS)):
-                first_rows += [(index, -len(cells), cells)] if any(cells) else []
-                if "file" in (roles := candidates(cells, columns)):
-                    found.append((len(roles), -index, reading, cells))
-        except UserError as error:  # quotes that are sound with one separator are faulty with another
-            failure = failure or error
-    if not found:
-        if not first_rows:
-            raise failure or UserError(f"{source} is empty.")
-        names = columns.get("file") or " or ".join(NAMES["file"][:3])
-        raise UserError(
-            f"{source} has no column called {names}. Its first row is: {listing(min(first_rows)[2])[:300]}. "
-            "Add a header row, or name the column of audio files with --file-column."
-        )
-    if source.lower().endswith(".xlsx") and len(sheets := {reading for _, _, reading, _ in found}) > 1:
-        raise UserError(f"{source} has label tables on several sheets ({listing(sorted(sheets))}). Keep one.")
-    _, index, reading, header = max(found, key=lambda option: option[:2])
-    return header, islice(readings[reading](), 1 - index, None)
+def _file_columns(table: Table, roles: dict[str, int]) -> list[int]:
+    free = (i for i in range(len(table.header)) if i not in roles.values())
+    return [i for i in free if sum(map(is_audio, table.column(i))) > len(table.rows) / 2]
 
 
-def _delimited(content: bytes, source: str) -> dict[str, Callable[[], Rows]]:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f'{source}, line {line}: this is not UTF-8 text. Save the table as "CSV UTF-8".') from None
+def _has_times(table: Table, roles: dict[str, int]) -> bool:
+    """A `start` may be a date. It then says nothing about the file's parts, unless a file has several rows."""
+    repeats = "file" not in roles or len(set(table.column(roles["file"]))) < len(table.rows)
+    return repeats or any(seconds_of(cell) is not None for cell in table.column(roles["start"]))
 
-    def rows(separator: str) -> Rows:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for cells in reader:
-                yield line, _trimmed(cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
+
+def _by_position(table: Table, roles: dict[str, int], columns: Columns) -> dict[str, int]:
+    """Without a header: two times side by side, then the class, then a location that the files' names confirm."""
+    free, found = [i for i in range(len(table.header)) if i not in roles.values() and any(table.column(i))], {}
+    if not {"start", "end"} & columns.keys():
+        numeric = [i for i in free if all(seconds_of(cell) is not None for cell in table.column(i) if cell)]
+        for i in (i for i in numeric if i + 1 in numeric):
+            pairs = [(seconds_of(row[i]) or 0, seconds_of(row[i + 1]) or 0) for _, row in table.rows]
+            if "file" not in roles or (all(a <= b for a, b in pairs) and len(free) > 2):
+                found, free = {"start": i, "end": i + 1}, [k for k in free if k not in (i, i + 1)]
+                break
+        if "file" not in roles and not found:  # a slip in one row must be named, not hide the table
+            found, free = {"start": 0, "end": 1}, [k for k in free if k > 1]
+    if "file" in roles and "location" not in columns and len(free) + ("label" in roles) > 1:
+        files, last = table.column(roles["file"]), table.column(free[-1])
+        classes = set(table.column(roles.get("label", free[0])))
+        if all(cell and cell in name for cell, name in zip(last, files)) and len(set(last)) > len(classes):
+            found["location"] = free.pop()
+    if free and not {"label", "tags"} & columns.keys():
+        if len(free) > 1:
+            row = listing(f"{i + 1} ({table.rows[0][1][i][:30]})" for i in free)
             raise UserError(
-                f'{source}, line {line}: a quote is out of place ({error}). Write one inside a value as "a ""b"" c".'
-            ) from None
-
-    return {separator: partial(rows, separator) for separator in "\t,;|"}
-
-
-def _sheets(content: bytes, source: str) -> dict[str, Callable[[], Rows]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except (BadZipFile, KeyError, ValueError, OSError) as error:
-        raise UserError(f'{source} is not an Excel workbook ({error}). Save it again, or as "CSV UTF-8".') from None
-
-    def rows(title: str) -> Rows:
-        book[title].reset_dimensions()  # some programs state too few rows
-        return enumerate(map(_trimmed, book[title].iter_rows(values_only=True)), 1)
-
-    return {sheet.title: partial(rows, sheet.title) for sheet in book.worksheets}
+                f"{table.source} has no header, and the class could be in column {row}. "
+                f"Add a header, or give the number, as in --label-column {free[0] + 1}."
+            )
+        found["label"] = free[0]
+    return found
 
 
-def _trimmed(row: Iterable[object]) -> list[str]:
-    cells = [trim(cell) for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _named_flags(table: Table, names: str) -> list[int]:
+    """The columns of `--tags-column owl,wren`."""
+    keys = [key(name) for name in table.header]
+    chosen = [keys.index(key(name)) for name in names.split(",") if name and key(name) in keys]
+    if len(chosen) < len(names.split(",")):
+        return []
+    if odd := [table.header[i] for i in chosen if not _is_flag(table.column(i))]:
+        if len(chosen) == 1:
+            return []
+        raise UserError(f"{table.source}: each cell of {listing(odd)} must be 1, 0 or empty, to be read as a tag.")
+    return chosen
+
+
+def _is_flag(cells: list[str]) -> bool:
+    return any(cells) and {cell.lower() for cell in cells} <= _YES | _NO
+
+
+def _flags(table: Table, roles: dict[str, int]) -> list[int]:
+    """Columns of 1 and 0 are the tags, unless another column could just as well be the class."""
+    free = {i: table.column(i) for i, name in enumerate(table.header) if name and i not in roles.values()}
+    flags = [i for i, cells in free.items() if _is_flag(cells)]
+    if len(flags) < 2:
+        return []
+    rivals = [table.header[i] for i, cells in free.items() if i not in flags and 1 < len(set(cells)) <= len(cells) / 2]
+    if rivals:
+        tags = ",".join(table.header[i] for i in flags)
+        raise UserError(
+            f"{table.source} doesn't say which columns are the classes. "
+            f"Add --tags-column {tags!r} for those of 1 and 0, or one such as --label-column {rivals[0]!r}."
+        )
+    return flags
+
+
+def _separator(labels: list[str]) -> str | None:
+    """A column of single labels holds lists if a part of some cell is a whole cell elsewhere."""
+    names = set(labels)
+    for separator in ";|":
+        parts = (part for name in names if separator in name for part in re.split(rf"\s*[{separator}]\s*", name))
+        if any(part in names for part in parts if part):
+            return separator
+    return None

@@ -1,0 +1,207 @@
+"""From a file's packets to checked mono samples."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import reduce
+from typing import BinaryIO, NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from asc_dist.audio.completeness import Tally, check_complete
+from asc_dist.audio.files import AudioError, Segment, Source, open_container, open_file
+
+BLOCK_FRAMES = 1 << 16
+OPPOSITE_PHASE = -0.8  # the correlation below which a channel counts as wired the wrong way round
+WARM_UP_SECONDS = 0.5  # a lossy decoder needs the packets before a segment too
+# These formats have no index. FFmpeg builds one by reading from the start, so it is kept for the next segment.
+_UNINDEXED = ("mp3", "aac", "amr", "ac3", "eac3")
+_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+_idle: deque[tuple[object, BinaryIO, InputContainer]] = deque(maxlen=32)
+
+
+class Block(NamedTuple):
+    samples: np.ndarray  # (frames,) float32, never empty
+    sample_rate: int
+    time: float | None  # of the first sample, by the file's own timestamps
+
+
+def decode(source: Source) -> Iterator[Block]:
+    name = "The audio" if isinstance(source, bytes) else source.path if isinstance(source, Segment) else source
+    try:
+        if isinstance(source, Segment):
+            yield from _segment(source)
+        else:
+            with open_file(source) as file:
+                yield from _whole(file)
+    except AudioError as error:
+        raise AudioError(error.reason, name) from None
+    except av.FFmpegError as error:
+        raise AudioError(f"is truncated or damaged ({error.strerror})", name) from None
+    except FileNotFoundError:
+        raise AudioError("is missing", name) from None
+    except OSError as error:
+        raise AudioError(f"can't be read ({error.strerror})", name) from None
+
+
+def _open(file: BinaryIO) -> InputContainer:
+    if not file.seek(0, os.SEEK_END):
+        raise AudioError("is empty")
+    try:
+        container = open_container(file)
+    except av.FFmpegError:
+        raise AudioError("is not audio in a known format, or is truncated") from None
+    if not container.streams.audio or container.streams.audio[0].codec_context is None:
+        container.close()
+        raise AudioError("has no sound track that can be read")
+    codec = container.streams.audio[0].codec_context
+    codec.thread_count = 1  # files are decoded side by side instead
+    if container.format.name == "caf" and codec.name == "alac":
+        codec.options["flags2"] = "+skip_manual"  # or FFmpeg takes the last packet's padding off twice
+    if codec.name.endswith("le") and file.seek(0) == 0 and file.read(4) == b"RIFX":
+        container.close()
+        raise AudioError("is a big-endian WAV file, which FFmpeg misreads. Convert it with `sox IN OUT.flac`")
+    return container
+
+
+def _whole(file: BinaryIO) -> Iterator[Block]:
+    tally = Tally()
+    with _open(file) as container:
+        for block in _blocks(container, tally):
+            tally.seconds += len(block.samples) / block.sample_rate
+            yield block
+        check_complete(file, container, tally)
+    if not tally.seconds:
+        raise AudioError("is empty: it has a header and no samples")
+
+
+def _segment(segment: Segment) -> Iterator[Block]:
+    file, container = (segment.start > WARM_UP_SECONDS and _take_idle(segment.path)) or _open_anew(segment)
+    stream, position, keep = container.streams.audio[0], None, False
+    try:
+        if segment.start > WARM_UP_SECONDS and stream.time_base:
+            target = int((segment.start - WARM_UP_SECONDS) / stream.time_base) + (stream.start_time or 0)
+            container.seek(target, stream=stream)
+        else:
+            position = 0
+        for samples, rate, time in _blocks(container, Tally(), segment.end + WARM_UP_SECONDS):
+            position = round((time or 0) * rate) if position is None else position
+            first = round(segment.start * rate) - position
+            last = max(first + 1, round(segment.end * rate) - position)
+            if len(part := samples[max(0, first) : max(0, last)]):
+                keep = True
+                yield Block(part, rate, None)
+            position += len(samples)
+            if last <= len(samples):
+                break
+        if not keep:
+            raise AudioError(f"is truncated or damaged: it has no samples at {segment.start:g} s")
+    finally:
+        if keep and container.format.name in _UNINDEXED:
+            _idle.append((segment.path, file, container))
+        else:
+            container.close()
+            file.close()
+
+
+def _open_anew(segment: Segment) -> tuple[BinaryIO, InputContainer]:
+    file = open_file(segment.path)
+    return file, _open(file)
+
+
+def _take_idle(path: object) -> tuple[BinaryIO, InputContainer] | None:
+    for item in _idle.copy():
+        if item[0] == path:
+            with suppress(ValueError, IndexError, RuntimeError):  # another thread was quicker
+                _idle.remove(item)
+                return item[1:]
+    return None
+
+
+def _blocks(container: InputContainer, tally: Tally, until: float = np.inf) -> Iterator[Block]:
+    stream, mixer, first_rate = container.streams.audio[0], _Mixer(), None
+    origin = float((stream.start_time or 0) * (stream.time_base or 0))
+    for frame, time in _joined(_frames(container, tally, origin + until)):
+        if frame.sample_rate != (first_rate := first_rate or frame.sample_rate):
+            raise AudioError("changes its sample rate part of the way through. Save its parts as separate files")
+        yield Block(mixer.mono(_floats(frame)), frame.sample_rate, None if time is None else time - origin)
+
+
+def _frames(container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
+    stream = container.streams.audio[0]
+    # Tags lie between the frames of joined MP3s, and a header that overstates its length ends in half a sample.
+    tolerant = container.format.name == "mp3" or stream.codec_context.name.startswith("pcm")
+    for packet in container.demux(stream):
+        tally.add(packet)
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if tolerant:
+                continue
+            raise
+        yield from (frame for frame in frames if isinstance(frame, av.AudioFrame) and frame.samples)
+        if until < np.inf and packet.pts is not None and packet.pts * packet.time_base > until:
+            return
+
+
+def _joined(frames: Iterable[av.AudioFrame]) -> Iterator[tuple[av.AudioFrame, float | None]]:
+    """Frames of some length, each with its time. A codec's own are so short that NumPy's overhead would dominate."""
+    queue, kind, time = av.AudioFifo(), None, None
+    for frame in frames:
+        if kind != (kind := (frame.format.name, frame.layout.nb_channels, frame.sample_rate)):
+            if queue.samples and (rest := queue.read()):
+                yield rest, time
+            queue = av.AudioFifo()
+        if not queue.samples:
+            time = frame.time
+            if frame.samples >= BLOCK_FRAMES // 8:
+                yield frame, time
+                continue
+        frame.pts = None
+        queue.write(frame)
+        if queue.samples >= BLOCK_FRAMES and (full := queue.read()):
+            yield full, time
+    if queue.samples and (rest := queue.read()):
+        yield rest, time
+
+
+def _floats(frame: av.AudioFrame) -> np.ndarray:
+    """(channels, frames) float32."""
+    if frame.format.is_planar and frame.layout.nb_channels >= 8:  # PyAV miscounts so many planes
+        (frame,) = av.AudioResampler(frame.format.packed).resample(frame)
+    kind, channels = _TYPES[frame.format.packed.name], frame.layout.nb_channels
+    if frame.format.is_planar:
+        raw = np.stack([np.frombuffer(memoryview(plane), kind, frame.samples) for plane in frame.planes])
+    else:
+        raw = np.frombuffer(memoryview(frame.planes[0]), kind, frame.samples * channels).reshape(-1, channels).T
+    samples = raw.astype(np.float32)
+    if raw.dtype.kind == "u":
+        samples -= 128
+    if raw.dtype.kind != "f":
+        samples *= 2.0 ** (1 - 8 * raw.itemsize)
+    elif not np.isfinite(samples).all():
+        raise AudioError("has samples that are NaN or infinite")
+    return samples
+
+
+class _Mixer:
+    """Averages the channels, after turning over any that would cancel the first one with sound in it."""
+
+    def __init__(self) -> None:
+        self.covariance = np.zeros(0)  # of all blocks so far, so that a pause doesn't change the decision
+
+    def mono(self, channels: np.ndarray) -> np.ndarray:
+        if len(channels) == 1:
+            return channels[0]
+        some = channels[:, ::13].astype(np.float64, order="C")
+        some -= some.mean(1, keepdims=True)
+        self.covariance = some @ some.T + (self.covariance if len(self.covariance) == len(channels) else 0)
+        level = np.sqrt(self.covariance.diagonal())
+        first = np.argmax(level >= level.max() / 10)
+        opposite = self.covariance[first] < OPPOSITE_PHASE * level[first] * level
+        # Adding rows is many times faster than a mean over so short an axis.
+        total = reduce(np.add, (-row if flip else row for row, flip in zip(channels, opposite)))
+        return total / np.float32(len(channels))

@@ -1,0 +1,108 @@
+"""Where audio comes from: files, their bytes, and parts of long recordings."""
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+
+from asc_dist.errors import UserError
+
+SUFFIXES = {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"}
+SUFFIXES |= {".aifc", ".au", ".caf", ".sph", ".m4a", ".m4b", ".m4r", ".mp4", ".aac", ".3gp", ".3ga", ".3gpp", ".amr"}
+SUFFIXES |= {".awb", ".wma", ".webm", ".weba", ".mka", ".mkv", ".mov", ".wv", ".ape", ".mp2", ".ac3", ".spx", ".gsm"}
+PACKET_BYTES = 3 << 16
+_OPTIONS = {
+    # Playlists are left out, since they make FFmpeg open other files and addresses.
+    "format_whitelist": "wav,w64,flac,ogg,mp3,aiff,au,caf,nistsphere,mov,aac,amr,asf,matroska,wv,ape,ac3,eac3,gsm,avi",
+    "max_probe_packets": "1",  # or a WAV file is searched for compressed audio that poses as samples
+    "max_size": str(PACKET_BYTES),  # of a WAV file's packets: the default makes many small ones
+}
+
+
+class AudioError(UserError):
+    """A file that gives no usable sound. `reason` is the message without the file's name."""
+
+    def __init__(self, reason: str, name: object = "The audio") -> None:
+        super().__init__(f"{name} {reason}.")
+        self.reason, self.name = reason, name
+
+    def __reduce__(self) -> tuple[type, tuple[str, object]]:
+        return type(self), (self.reason, self.name)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A part of a recording, in seconds from its beginning."""
+
+    path: Path
+    start: float
+    end: float
+
+
+Source = Path | bytes | Segment
+
+
+def open_file(source: Path | bytes) -> BinaryIO:
+    """A pipe is read to its end, because many formats keep their index there."""
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    file = Path(source).open("rb")  # noqa: SIM115
+    if file.seekable():
+        return file
+    with file:
+        return io.BytesIO(file.read())
+
+
+class _Nameless:
+    """Hides a file's name, so that its content alone decides how it is read. `padding` overstates its size."""
+
+    def __init__(self, file: BinaryIO, padding: int) -> None:
+        self.file, self.position = file, 0
+        self.real_size = file.seek(0, os.SEEK_END)
+        self.size = self.real_size + padding
+
+    def read(self, count: int) -> bytes:
+        self.file.seek(min(self.position, self.real_size))
+        content = self.file.read(count)
+        self.position += len(content)
+        return content
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = max(0, offset + (0, self.position, self.size)[whence])
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+
+def open_container(file: BinaryIO, padding: int = 0) -> InputContainer:
+    # Recorders write tags in any encoding, and none of them is used.
+    return av.open(_Nameless(file, padding), "r", container_options=_OPTIONS, metadata_errors="ignore")
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an archiver, a file server or an open Excel."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir")
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file in a folder and below it. Links to folders are followed, except in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in list(os.scandir(folder)):
+        if not is_litter(entry.name):
+            yield from walk(folder / entry.name, above | {real}) if entry.is_dir() else [folder / entry.name]
+
+
+def is_audio(name: str | Path) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122
+
+
+def find(folder: Path) -> list[Path]:
+    """The audio files in a folder and below it, sorted."""
+    return sorted(filter(is_audio, walk(folder)))

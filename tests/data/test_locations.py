@@ -1,0 +1,158 @@
+import csv
+import random
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from asc_dist.cli.show import data as summary
+from asc_dist.data.clip import Clip
+from asc_dist.data.folds import make_folds
+from asc_dist.data.giveaways import giveaways
+from asc_dist.data.locations import infer
+from asc_dist.data.prepare import prepare
+from asc_dist.data.seen import has_seen, hashes_of_audio, seen_hashes_of
+from asc_dist.data.sources.entries import Entry, on_disk
+from asc_dist.errors import UserError
+
+BLOB = on_disk(Path("nowhere"))
+CLASSES = ["dog", "street_music", "rain"]
+PEOPLE = ["ana", "bob", "chen", "dara", "eli", "femi", "gus", "hana", "ivo", "jun", "kai", "lena"]
+# c: the class; r: the recording, counted within its class; g: the same, counted throughout; k: the slice; n: the file
+RECORDINGS = ["rec{r}", "b{g:03}", "{g}", "{r}", "{hash}", "{person}", "site_{g}", "Hyde Park {g}", "2023{g:04}_0630"]
+SLICES = ["{k}", "{k:03}", "slice{k}", "part_{k}", "{start}_{end}", "{start}", "{start}.0-{end}.0", "{letter}"]
+LAYOUTS = ["{c}/{R}/{S}", "{c}/{R}_{S}", "{c}/{c}_{R}_{S}", "{c}/{R}-{c}-{S}", "{c}/audio/{R}/{n}", "{c}/{R}/{R} {S}"]
+LAYOUTS += ["{c}/clip_{R}_{S}", "{c}/mic{mic}/{R}_{S}"]
+
+
+def files(pattern, recordings=10, slices=6):
+    """Each file's entry, with its true recording."""
+    for number, c in enumerate(CLASSES):
+        for r in range(recordings):
+            g = number * recordings + r
+            for k in range(slices):
+                words = {"start": 10 * k, "end": 10 * k + 10, "letter": "abcdefghij"[k], "person": PEOPLE[r]}
+                words |= {"hash": f"{random.Random(g).getrandbits(32):08x}", "n": g * slices + k, "mic": k % 2}
+                yield Entry(pattern.format(c=c, r=r, g=g, k=k, **words) + ".wav", BLOB, "", (c,)), g
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_meaningless_labels_score_no_better_than_chance(seed):
+    """The model remembers each recording's label, which is the most that meaningless labels allow."""
+    draw = random.Random(seed)
+    pattern = draw.choice(LAYOUTS).replace("{R}", draw.choice(RECORDINGS)).replace("{S}", draw.choice(SLICES))
+    entries, truth = zip(*files(pattern, draw.randint(5, 12), draw.randint(3, 10)))
+    found = infer(entries)
+    clips = [
+        Clip(e.filename, e.labels, found.get(e.filename, e.filename), None, None, None, 1, e.filename) for e in entries
+    ]
+    right = Counter()
+    for fold in make_folds(clips):
+        known = {truth[i]: clips[i].label for i in fold.train}
+        right.update(known.get(truth[i], CLASSES[0]) == clips[i].label for i in fold.test)
+    assert right[True] / right.total() == pytest.approx(1 / 3), pattern
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{c}/slice{k}_rec{g}",
+        "{c}/{n:04}_b{g:03}",
+        "{c}/{k}_rec{g}",
+        "{c}/rec{g}slice{k}",
+        "{c}/rec{g}{letter}",
+        "{c}/1-{g}0{g}71-{letter}-0",
+        "{c}/{hash}_nohash_{k}",
+    ],
+)
+def test_each_recording_is_one_location(pattern):
+    entries, truth = zip(*files(pattern))
+    found = infer(entries)
+    assert len({(found[entry.filename], g) for entry, g in zip(entries, truth)}) == len(set(found.values())) == 30
+
+
+@pytest.mark.parametrize("pattern", ["{c}/{c}_{person}_{k}", "{c}/{person}{k}", "{c}/{person}/{n}", "{c}/{n}_{person}"])
+def test_a_speaker_is_one_location_across_classes(pattern):
+    assert set(infer([entry for entry, _ in files(pattern)]).values()) == set(PEOPLE[:10])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{c}_{r:03}",
+        "{g}",
+        "{r}",
+        "{c}{r}",
+        "clip{r}",
+        "ZOOM{r:04}",
+        "New Recording {r}",
+        "{hash}",
+        "take {r}",
+        "audio/{r}",
+        "{c} ({r})",
+    ],
+)
+def test_plainly_numbered_files_stay_apart(name):
+    assert infer([entry for entry, _ in files("{c}/" + name, slices=1)]) == {}
+
+
+def test_inferred_locations_are_shown_and_a_pattern_overrides_them(tmp_path, wav, capsys):
+    for entry, _ in files("{c}/b{g}_{person}_{k}", 4, 2):
+        wav(entry.filename, tmp_path / "in")
+
+    def locations(pattern):
+        copy = prepare(tmp_path / "in", tmp_path / "copy", location_pattern=pattern)
+        return {clip.location for clip in copy.clips if clip.has_location}
+
+    assert len(locations(None)) == 12
+    assert "b0: dog/b0_ana_0.wav, dog/b0_ana_1.wav" in capsys.readouterr().err
+    assert locations(r"_([a-z]+)_\d") == set(PEOPLE[:4])
+    assert locations("") == set()
+    for pattern, message in [("(", "not a regular expression"), ("_(ana)_", "finds no location in dog/b1_bob_0")]:
+        with pytest.raises(UserError, match=message):
+            locations(pattern)
+
+
+def test_real_scenes_in_class_folders_get_their_tables_locations(real_data):
+    rows = list(csv.DictReader((real_data / "tut2017/labels.csv").read_text().splitlines()))
+    names = [row["filename"].replace("audio", row["label"].replace("/", "_")) for row in rows]
+    found = infer([Entry(name, BLOB, "", (name.split("/")[0],)) for name in names])
+    assert [found.get(name) for name in names] == [row["location"] for row in rows]
+
+
+def test_audio_is_recognised_in_another_container_and_a_location_in_another_case(tmp_path, wav):
+    for name in "abc":
+        wav(f"{name}.wav", tmp_path)
+    soundfile.write(tmp_path / "a.flac", *soundfile.read(tmp_path / "a.wav", dtype="int16"))
+    (tmp_path / "t.csv").write_text("file,location\na.wav,McKay Park\na.flac,x\nb.wav,mckay park\nc.wav,y")
+    first, *others = prepare(tmp_path / "t.csv", tmp_path / "copy", exact_names=True).clips
+    hashes = seen_hashes_of([first])
+    assert [has_seen(hashes, clip) for clip in others] == [True, True, False]
+    assert [bool(hashes & hashes_of_audio(tmp_path / name)) for name in ("a.flac", "b.wav")] == [True, False]
+
+
+@pytest.mark.parametrize("cue", ["device", "sample rate", "length", "loudness", None])
+def test_a_class_that_something_else_gives_away_is_named(cue):
+    draw = np.random.default_rng(0)
+
+    def clip(label):
+        odd = {cue: label == "b"}.get
+        device = "phone" if odd("device") else str(draw.integers(2))
+        seconds, level = draw.uniform(2, 5) + 5 * odd("length", 0), draw.normal(-40, 3) + 25 * odd("loudness", 0)
+        return Clip("", (label,), "", device, None, None, seconds, "", 16000 if odd("sample rate") else 44100, level)
+
+    assert giveaways([clip(label) for label in "abc" * 20]) == ({cue: ["b"]} if cue else {})
+
+
+def test_the_summary_lists_sample_rates(tmp_path, wav, capsys):
+    for i in range(5):
+        wav(f"a/{i}.wav", tmp_path / "in")
+    shutil.copytree(tmp_path / "in/a", tmp_path / "in/b")
+    for i, path in enumerate((tmp_path / "in/b").iterdir()):
+        soundfile.write(path, np.random.default_rng(i).uniform(-0.5, 0.5, 800), 16000)
+    summary.show(prepare(tmp_path / "in", tmp_path / "copy"))
+    shown = capsys.readouterr().out
+    assert "Sample rates in Hz: 8000 (5), 16000 (5)" in shown and "The sample rate alone gives away a, b" in shown
