@@ -19,7 +19,7 @@ TrustCode = Annotated[
 def predict(
     model: Model,
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Files, folders or data copies.", readable=False)],
-    as_json: Annotated[bool, Option("--json", help="JSON Lines: file, label, probabilities.")] = False,
+    as_json: Annotated[bool, Option("--json", help="JSON Lines: file, label, probabilities, trained_on.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="CSV: file, label, and a column for each class.")] = False,
     top: Annotated[
         int | None, Option(min=1, metavar="K", help="Only the K likeliest classes.", show_default="3 in the table")

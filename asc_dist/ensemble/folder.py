@@ -131,17 +131,34 @@ def check_model(fold: FoldFolder, ensembles: Sequence[Path] = ()) -> None:
     """Restore a finished fold's damaged model from an ensemble's copy, or else raise `Damaged`."""
     from asc_dist.models import model_file
 
+    path, copies = fold.path / MODEL, _copies(fold, ensembles)
     try:
-        model_file.read(fold.path / MODEL)
+        _, header = model_file.read(path)
     except Damaged:
-        for folder in (fold.run.ensemble, *ensembles):
-            with suppress(Damaged, OSError):
-                for member in (member for member in _about(folder)["members"] if member["stamp"] == _stamp(fold)):
+        if not (copy := next(copies, None)):
+            raise
+        write_bytes(path, copy.read_bytes())
+        say(f"{path} was damaged, and is restored from {copy}.")
+        return
+    # A model from 0.1.0 has no checksum, so damage shows only as a difference.
+    if header.by_file is None and (copy := next(copies, None)) and copy.read_bytes() != path.read_bytes():
+        raise UserError(
+            f"{path} and its copy {copy} differ, so one is damaged. `asc-dist evaluate` on each shows which. "
+            "Delete that one, and repeat this command."
+        )
+
+
+def _copies(fold: FoldFolder, ensembles: Sequence[Path]) -> Iterator[Path]:
+    """The readable copies of the fold's model, in these ensembles and in those of its run and the run around that."""
+    from asc_dist.models import model_file
+
+    outer = run_around(fold.run.path)
+    for folder in (fold.run.ensemble, *ensembles, *([outer.ensemble] if outer else [])):
+        with suppress(Damaged, OSError):
+            for member in _about(folder)["members"]:
+                if member["stamp"] == _stamp(fold):
                     model_file.read(copy := folder / member["folder"] / MODEL)
-                    write_bytes(fold.path / MODEL, copy.read_bytes())
-                    say(f"{fold.path / MODEL} was damaged, and is restored from {copy}.")
-                    return
-        raise
+                    yield copy
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 
 from asc_dist.audio import AudioError
 from asc_dist.data.copy import Clip, Copy
-from asc_dist.ensemble.folder import Member
 from asc_dist.errors import UserError, listing
 from asc_dist.inference import recordings
+from asc_dist.inference.pipeline import MayVote
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.inference.recordings import Recording
 from asc_dist.models.pretrained import HubTagger
@@ -94,9 +94,7 @@ def _unchecked(predictor: Predictor, clips: Sequence[Clip]) -> Iterator[str]:
     yield "training audio that was cut, resampled or compressed, and is filed under another location."
 
 
-def score(
-    predictor: Predictor, found: Sequence[Recording], may_vote: Callable[[int, Member], bool] = lambda *_: True
-) -> np.ndarray:
+def score(predictor: Predictor, found: Sequence[Recording], may_vote: MayVote = lambda *_: True) -> np.ndarray:
     """(recordings, classes). A figure or a submission needs them all, so an unreadable one is an error."""
     rows = np.empty((len(found), len(predictor.classes)), np.float32)
     with progress("Scoring", len(found)) as advance:

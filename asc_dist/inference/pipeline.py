@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from asc_dist.audio import AudioError
+from asc_dist.data.seen import hashes_of_audio
 from asc_dist.engine.score import score_clips
 from asc_dist.engine.tagging import embed_audio, embed_spectrogram
 from asc_dist.ensemble.combine import Vote, combine, svm_probabilities
@@ -23,6 +24,7 @@ from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
 
 GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
+MayVote = Callable[[int, Member], bool]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Votes:
     name: str
     seconds: float
     members: list[Crops] = field(default_factory=list)
+    trained_on: bool = False  # by any member. Not looked up where the caller chooses who may vote.
 
     def whole(self, classes: list[str]) -> np.ndarray:
         """(classes,)."""
@@ -99,25 +102,24 @@ class Pipeline:
         # On the CPU, as the feature cache computes them.
         self.front_ends = {key: FrontEnd(features) for key, features in settings.items()}
 
-    def votes(
-        self, recordings: Sequence[Recording], may_vote: Callable[[int, Member], bool] = lambda *_: True
-    ) -> Iterator[Votes | AudioError]:
+    def votes(self, recordings: Sequence[Recording], may_vote: MayVote | None = None) -> Iterator[Votes | AudioError]:
         """In order. `may_vote` is asked about each recording, by its index, and each member."""
         threads = granted_cpus()
         for group in _groups(recordings, threads * JOBS_PER_THREAD):
             yield from self._group_votes(recordings, group, min(threads, len(group)), may_vote)
 
     def _group_votes(
-        self, recordings: Sequence[Recording], group: range, threads: int, may_vote: Callable[[int, Member], bool]
+        self, recordings: Sequence[Recording], group: range, threads: int, may_vote: MayVote | None
     ) -> list[Votes | AudioError]:
         # Decoding ends before the networks start, so that each has all the cores in turn.
-        results = list(in_threads(lambda i: self._decode(recordings[group[i]]), len(group), threads))
+        results = list(in_threads(lambda i: self._decode(recordings[group[i]], not may_vote), len(group), threads))
         for member in self.members:
-            if decoded := [r for i, r in zip(group, results) if isinstance(r, _Decoded) and may_vote(i, member)]:
+            allowed = (result for i, result in zip(group, results) if not may_vote or may_vote(i, member))
+            if decoded := [result for result in allowed if isinstance(result, _Decoded)]:
                 _score(member, decoded)
         return [result.votes if isinstance(result, _Decoded) else result for result in results]
 
-    def _decode(self, recording: Recording) -> _Decoded | AudioError:
+    def _decode(self, recording: Recording, recognise: bool) -> _Decoded | AudioError:
         log_mel, votes = {}, Votes(recording.name, 0)
 
         def timed(rate: int) -> Iterator[np.ndarray]:
@@ -130,8 +132,10 @@ class Pipeline:
         try:
             for key, front_end in self.front_ends.items():
                 log_mel[key] = front_end.spectrogram(timed(front_end.settings.sample_rate))
+            hashes = hashes_of_audio(recording.open()) if recognise else set()
         except AudioError as error:
             return AudioError(error.reason, recording.name)
+        votes.trained_on = any(not member.classifier.seen_hashes.isdisjoint(hashes) for member in self.members)
         return _Decoded(recording, log_mel, votes)
 
 

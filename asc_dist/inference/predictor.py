@@ -27,6 +27,7 @@ class Prediction:
     probabilities: dict[str, float]
     start: float
     end: float
+    trained_on: bool = False  # a member trained on this very audio, so a right answer shows nothing
 
     @property
     def label(self) -> str:
@@ -98,13 +99,14 @@ class Predictor:
         return votes
 
     def _whole(self, votes: Votes) -> Prediction:
-        return Prediction(votes.name, dict(zip(self.classes, votes.whole(self.classes).tolist())), 0.0, votes.seconds)
+        probabilities = dict(zip(self.classes, votes.whole(self.classes).tolist()))
+        return Prediction(votes.name, probabilities, 0.0, votes.seconds, votes.trained_on)
 
     def _steps(self, votes: Votes, step: float) -> Iterator[Prediction]:
         # A remainder of under half a step joins the last one.
         edges = np.append(np.arange(max(1, int(votes.seconds / step + 0.5))) * float(step), votes.seconds)
         for start, end, row in zip(edges.tolist(), edges[1:].tolist(), votes.between(self.classes, edges)):
-            yield Prediction(votes.name, dict(zip(self.classes, row.tolist())), start, end)
+            yield Prediction(votes.name, dict(zip(self.classes, row.tolist())), start, end, votes.trained_on)
 
 
 def load(

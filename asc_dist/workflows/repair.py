@@ -1,31 +1,29 @@
 """Makes a fold's damaged or lost results again, at the least cost: from a copy, by scoring, or else by training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from asc_dist.engine import hardware
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.ensemble.folder import check_model
 from asc_dist.models import model_file
 from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder, write_stored
-from asc_dist.runs.plan import Plan
 from asc_dist.scoring import metrics
 from asc_dist.scoring.scores import Scores
 from asc_dist.system.console import say
 from asc_dist.system.files import Damaged
 
 
-def repair(plan: Plan) -> None:
+def repair(folds: Iterable[FoldFolder]) -> None:
     """Afterwards each fold is either finished and whole, or unfinished."""
-    for fold in plan.recipes():
+    for fold in folds:
         has_trained = fold.finished or ((fold.path / MODEL).exists() and not fold.checkpoint.exists())
         if has_trained and not fold.live:
-            _repair(fold, [run.ensemble for run in plan.gathers])
+            _repair(fold)
 
 
-def _repair(fold: FoldFolder, ensembles: list[Path]) -> None:
-    if not _is_whole(lambda: check_model(fold, ensembles)):
+def _repair(fold: FoldFolder) -> None:
+    if not _is_whole(lambda: check_model(fold)):
         say(f"{fold.path / MODEL} is damaged and has no good copy, so the fold is trained again.")
         with fold.claim():
             (fold.path / METRICS).unlink(missing_ok=True)

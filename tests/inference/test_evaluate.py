@@ -11,6 +11,7 @@ from asc_dist.ensemble.combine import svm_probabilities
 from asc_dist.inference.evaluate import evaluate
 from asc_dist.runs.folder import SCORES
 from asc_dist.scoring.scores import Scores, mean_per_clip
+from tests.toys import TOY, flags
 
 
 @pytest.fixture
@@ -83,3 +84,34 @@ def test_classes_that_the_model_lacks_are_named_and_counted(toy_run, remake):
 def test_data_with_other_names_for_every_class_is_refused(toy_run, remake):
     with pytest.raises(asc_dist.UserError, match="share no name"):
         evaluate(toy_run.fold(1).path, remake(lambda clip: (clip.label.upper(), clip.location)))
+
+
+def test_predict_marks_audio_that_a_member_trained_on_in_any_lossless_container(toy_run, toy_data, tmp_path, command):
+    fold = toy_run.fold(1).path
+    scores = Scores.read(fold / SCORES)
+    met, new = (toy_data.parent / scores.select(scores.is_test == side).clips[0].filename for side in (False, True))
+    soundfile.write(tmp_path / "again.flac", *soundfile.read(met, dtype="int16"))
+    files = [met, tmp_path / "again.flac", new]
+    lines = command("predict", fold, *files, "--json").stdout.splitlines()
+    assert [json.loads(line)["trained_on"] for line in lines] == [True, True, False]
+    lines = command("predict", fold, *files, "--timeline").stdout.splitlines()
+    assert [line.endswith("(trained on)") for line in lines] == [True, True, False]
+    assert command("predict", fold, *files, "--csv").stderr.count("trained on this audio") == 2
+    assert asc_dist.load(toy_run.path).predict(new).trained_on
+
+
+def test_without_locations_every_headline_says_so_and_evaluate_names_what_it_could_not_check(
+    toy_run, toy_data, tmp_path, command
+):
+    for number, clip in enumerate(Copy(toy_data).clips):
+        (folder := tmp_path / "set" / clip.label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(toy_data.parent / clip.filename, folder / f"{clip.label}_{number:03}.wav")
+    data, run = asc_dist.prepare(tmp_path / "set", tmp_path / "copy").path, tmp_path / "run"
+    training = ["lcnn", "--data", data, "--out", run, "--fold", 1, *flags([*TOY, "train.epochs=1"])]
+    for arguments in (["train", *training], ["cv", *training], ["status", run], ["report", run]):
+        assert "folds by file" in command(*arguments).stdout, arguments[0]
+    shown = command("evaluate", run, "--data", data).stdout
+    assert "by SVM, folds by file" in shown.splitlines()[0] and "Not checked: whether 12 clip(s) without a" in shown
+    assert any("its data had no locations" in text for text in evaluate(run, toy_data)["unchecked"])
+    assert len(evaluate(toy_run.path, toy_data)["unchecked"]) == 1
+    assert "by file" not in command("status", toy_run.path).stdout

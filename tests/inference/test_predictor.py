@@ -44,7 +44,7 @@ def values(prediction):
 def test_the_command_the_api_and_training_agree(command, fold, model, toy_data):
     scores, lines = Scores.read(fold / SCORES), lines_of(command("predict", fold, toy_data, "--json"))
     assert [line["file"] for line in lines] == [clip.filename for clip in scores.clips]
-    assert all(list(line) == ["file", "label", "probabilities"] for line in lines)
+    assert all(list(line) == ["file", "label", "probabilities", "trained_on"] for line in lines)
     assert [line["label"] for line in lines] == [CLASSES[k] for k in scores.probabilities.argmax(1)]
     printed = [[line["probabilities"][name] for name in scores.classes] for line in lines]
     np.testing.assert_allclose(printed, scores.probabilities, atol=1e-5)
@@ -70,7 +70,7 @@ def test_a_run_means_its_ensemble_and_every_member_votes(toy_run, sounds, tmp_pa
 def test_table_csv_and_top(command, fold, model, sounds):
     best = model.predict(sounds[1]).top(2)
     (row,) = command("predict", fold, sounds[1], "--top", 1).stdout.splitlines()
-    assert row.split() == [str(sounds[1]), f"{best[0][1]:.1%}", "park"]
+    assert row.split() == [str(sounds[1]), f"{best[0][1]:.1%}", "park", "(trained", "on)"]
     (row,) = csv.DictReader(io.StringIO(command("predict", fold, sounds[1], "--csv").stdout))
     assert list(row) == ["file", "label", *CLASSES] and float(row["park"]) == pytest.approx(best[0][1])
     (row,) = csv.DictReader(io.StringIO(command("predict", fold, sounds[1], "--csv", "--top", 2).stdout))

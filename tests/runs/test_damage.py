@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +42,7 @@ def run(original, tmp_path):
 
 
 def repeat_cv(run, data):
-    repair(make_plan(["lcnn"], data, run.path, QUICK, [1]))
+    repair(make_plan(["lcnn"], data, run.path, QUICK, [1]).recipes())
     asc_dist.cross_validate("lcnn", data=data, out=run.path, overrides=QUICK, folds=[1])
 
 
@@ -89,6 +90,18 @@ def test_a_damaged_model_without_a_good_copy_is_never_gathered_and_is_trained_ag
     with pytest.raises(UserError, match=r"model\.safetensors is damaged.*asc-dist cv"):
         gather([run])
     repeat_cv(run, toy_data)
+    assert model.read_bytes() == whole == (run.path / MEMBER[0]).read_bytes()
+
+
+def test_a_released_model_that_differs_from_its_copy_replaces_nothing(tmp_path):
+    run = Run(shutil.copytree(Path(__file__).parents[1] / "samples/format1/finished", tmp_path / "run"))
+    model = run.fold(1).path / MODEL
+    whole = model.read_bytes()
+    model.write_bytes(whole[:-40] + bytes(40))
+    with pytest.raises(UserError, match="one is damaged"):
+        gather([run])
+    model.unlink()
+    gather([run])
     assert model.read_bytes() == whole == (run.path / MEMBER[0]).read_bytes()
 
 

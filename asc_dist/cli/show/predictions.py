@@ -40,6 +40,8 @@ def predictions(
                 sys.stdout.writelines(_table_line(each, top or TABLE_TOP, timed, width) for each in _merged(result))
             else:
                 sys.stdout.writelines((_json if style == "json" else _csv)(each, top, timed) for each in result)
+                if style == "csv" and result[0].trained_on:  # scripts take every column after `label` for a class
+                    say(f"{printable(result[0].file)}: the model trained on this audio.")
             sys.stdout.flush()
             advance()
     return failed
@@ -57,7 +59,7 @@ def _times(prediction: Prediction, timed: bool) -> dict[str, float]:
 def _json(prediction: Prediction, top: int | None, timed: bool) -> str:
     shares = {name: _number(p) for name, p in (prediction.top(top) if top else prediction.probabilities.items())}
     line = {"file": prediction.file, **_times(prediction, timed), "label": prediction.label, "probabilities": shares}
-    return json.dumps(line) + "\n"
+    return json.dumps(line | {"trained_on": prediction.trained_on}) + "\n"
 
 
 def _csv_header(classes: list[str], top: int | None, timed: bool) -> list[str]:
@@ -81,14 +83,14 @@ def _merged(steps: list[Prediction]) -> Iterator[Prediction]:
         same = list(group)
         rows, lengths = [list(s.probabilities.values()) for s in same], [s.end - s.start for s in same]
         shares = dict(zip(same[0].probabilities, np.average(rows, 0, lengths)))
-        yield Prediction(same[0].file, shares, same[0].start, same[-1].end)
+        yield Prediction(same[0].file, shares, same[0].start, same[-1].end, same[0].trained_on)
 
 
 def _table_line(prediction: Prediction, top: int, timed: bool, width: int) -> str:
     name_width = min(WIDEST_NAME, max(map(cell_len, prediction.probabilities)))
     cells = [_padded(prediction.file, width), *([f"{_clock(prediction.start)} to {_clock(prediction.end)}"] * timed)]
     cells += [f"{share:6.1%} {_padded(name, name_width)}" for name, share in prediction.top(top)]
-    return "  ".join(cells).rstrip() + "\n"
+    return "  ".join(cells + ["(trained on)"] * prediction.trained_on).rstrip() + "\n"
 
 
 def _clock(seconds: float) -> str:
