@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
@@ -14,7 +14,7 @@ from asc_dist.system.console import out, say
 STOPPED = 75  # EX_TEMPFAIL: try again, and it continues
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
-PANELS: dict[str, list[Callable[..., None]]] = {
+PANELS: dict[str, list[Any]] = {
     "Start here": [demo.demo, doctor.doctor],
     "Data": [data.download, data.prepare],
     "Train": [training.train, training.cv, ensemble.ensemble],

@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from asc_dist.engine.hardware import default_torch_device, native_bfloat16
 from asc_dist.models import NETWORKS
 from asc_dist.recipe.load import load
+from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.cpus import granted_cpus
 from benchmarks import plain_models
 from benchmarks.speed.bench import CLASSES, CUDA
@@ -55,8 +56,9 @@ def plain_training(source: str, *settings: str, stock: bool = False) -> Figures:
     return {"value": batch / statistics.median(seconds[warm:])}
 
 
+@keeping_freed_memory()
 def stock_training(source: str, *settings: str) -> Figures:
-    """With PyTorch's own switches: channels-last, bfloat16 where it is native, and torch.compile."""
+    """With PyTorch's own switches: channels-last, bfloat16 where it is native, torch.compile, and our allocator."""
     return plain_training(source, *settings, stock=True)
 
 

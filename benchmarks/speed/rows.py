@@ -40,16 +40,25 @@ def lcnn(bench: Bench) -> Iterator[Row]:
     row.contenders["stock switches"] = partial(task, "stock_training", "lcnn")
     if bench.yardstick:
         plain = [sys.executable, bench.yardstick / "plain_loop.py"]
-        row.contenders["plain loop"] = partial(reported, plain)
-        row.contenders["stock switches"] = partial(reported, [*plain, "--stock-tuned"])
+        row.contenders["plain loop with a loader"] = partial(reported, plain)
+        row.contenders["stock switches with a loader"] = partial(reported, [*plain, "--stock-tuned"])
     if bench.yardstick and bench.autrainer:
         row.contenders["autrainer"] = partial(reported, [bench.autrainer, bench.yardstick / "autrainer_loop.py"])
     row.contenders["asc-dist, uncompiled"] = partial(bench.training, "lcnn", ["train.compile=false"])
     if CUDA:
-        yield _training(bench, "LCNN training, batch 256", "lcnn", ["train.batch_size=256", "train.compile=true"])
+        for part, program in (
+            ("its Triton kernels", changed("asc_dist.models.lcnn", "MOST_KERNEL_VALUES = 0")),
+            ("the CUDA graph", changed("asc_dist.engine.cuda_graph", "WARM_UP_STEPS = -1")),
+        ):
+            row.contenders[f"asc-dist, without {part}"] = partial(bench.training, "lcnn", program=program)
     else:
         row.contenders["asc-dist, two processes"] = partial(bench.training, "lcnn", processes=2)
     yield row
+
+
+def large_batch(bench: Bench) -> Iterator[Row]:
+    if CUDA:
+        yield _training(bench, "LCNN training, batch 192", "lcnn-large-batch")
 
 
 def float32(bench: Bench) -> Iterator[Row]:
@@ -85,7 +94,8 @@ def overhead(bench: Bench) -> Iterator[Row]:
         with tempfile.TemporaryDirectory(dir=bench.work) as run:
             return task("overhead", bench.data, run)
 
-    yield Row("Data, augmentation, log, checkpoints", "% of training", {OURS: share}, 1)
+    if not CUDA:  # there they are part of the step
+        yield Row("Data, augmentation, log, checkpoints", "% of training", {OURS: share}, 1)
 
 
 def features(bench: Bench) -> Iterator[Row]:
@@ -124,5 +134,5 @@ def commands(bench: Bench) -> Iterator[Row]:
 
 ROWS = {
     rows.__name__: rows
-    for rows in (lcnn, float32, networks, tagger, sizes, overhead, features, scoring, gather, commands)
+    for rows in (lcnn, large_batch, float32, networks, tagger, sizes, overhead, features, scoring, gather, commands)
 }

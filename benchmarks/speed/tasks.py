@@ -21,14 +21,16 @@ from asc_dist.ensemble import svm_fit  # noqa: F401 (so that importing it is not
 from asc_dist.ensemble.gather import gather as gather_runs
 from asc_dist.recipe.load import load
 from asc_dist.runs.folder import SCORES, Run
+from asc_dist.system.allocator import keeping_freed_memory
 from benchmarks.speed import baselines
 from benchmarks.speed.baselines import Figures
-from benchmarks.speed.bench import CUDA, WARM_STEPS
+from benchmarks.speed.bench import WARM_STEPS
 from benchmarks.speed.embeddings import overlapping
 
 OVERHEAD_SECONDS = 20
 
 
+@keeping_freed_memory()  # as under any command
 def features(data: str, scratch: str) -> Figures:
     """From the data copy to the finished cache on disk."""
     os.environ["ASC_DIST_CACHE"] = str(Path(scratch) / "cache")
@@ -58,15 +60,10 @@ def overhead(data: str, path: str) -> Figures:
     """The time between the steps, with checkpoints twelve times as often as by default."""
     learn, spans = Learner.learn, list[tuple[float, float]]()
 
-    def clock() -> float:
-        if CUDA:
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
     def timed(learner: Learner, *batch: torch.Tensor) -> Any:
-        start, loss = clock(), learn(learner, *batch)
+        start, loss = time.perf_counter(), learn(learner, *batch)
         if learner.step > WARM_STEPS:
-            spans.append((start, clock()))
+            spans.append((start, time.perf_counter()))
             if spans[-1][1] - spans[0][0] > OVERHEAD_SECONDS + 1:
                 Run(Path(path)).fold(1).stop_file.touch()
         return loss
