@@ -1,7 +1,6 @@
 """The `asc-dist` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
