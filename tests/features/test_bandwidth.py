@@ -69,14 +69,31 @@ def test_tones_and_silence_are_not_narrow_recordings():
     assert top_of([*tones, [np.zeros(FULL // 4)] * 4, *at_rates([FULL] * 4)]) is None
 
 
-def test_the_model_remembers_the_limit_in_predict_and_in_onnx(tmp_path):
-    onnxruntime, rows = pytest.importorskip("onnxruntime"), ["filename,label,location"]
+@pytest.fixture
+def data(tmp_path):
+    """The same noise in both classes, of which one is narrow-band."""
+    rows = ["filename,label,location"]
     for number in range(64):
         label, rate = [("bus", 3000), ("park", RATE)][number % 2]
         soundfile.write(tmp_path / f"{number}.wav", noise(number, rate, samples=RATE, container=RATE), RATE)
         rows.append(f"{number}.wav,{label},{number}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))
-    data, settings = asc_dist.prepare(tmp_path / "labels.csv", tmp_path / "copy").path, [*TOY, "features.bands=32"]
+    return asc_dist.prepare(tmp_path / "labels.csv", tmp_path / "copy").path
+
+
+def test_a_tagger_of_ours_keeps_to_the_limit_too(data, toy_data, tmp_path):
+    settings = [*TOY, "features.bands=32", "features.window_shape=hann", "train.epochs=1"]
+    tagger = asc_dist.train_fold("tagger", data=toy_data, out=tmp_path / "t", overrides=[*settings, "model.width=8"])
+    fold = asc_dist.train_fold(
+        "tagging", data=data, out=tmp_path / "r", overrides=[*settings, f"model.tagger={tagger.path}"]
+    )
+    classifier = asc_dist.load(fold.path).members[0].classifier
+    assert 1000 < classifier.tagger.front_end.top_hz == classifier.front_end.top_hz < 1500
+    assert classifier.tagger.digest != asc_dist.load(tagger.path).members[0].classifier.digest  # nor its cached output
+
+
+def test_the_model_remembers_the_limit_in_predict_and_in_onnx(data, tmp_path):
+    onnxruntime, settings = pytest.importorskip("onnxruntime"), [*TOY, "features.bands=32"]
     settings += ["features.window_shape=hann", "model.name=cp_resnet", "model.width=8"]
     fold = asc_dist.train_fold("lcnn", data=data, out=tmp_path / "run", overrides=settings)
     naive = asc_dist.train_fold(
