@@ -86,7 +86,7 @@ def prepare(
 
 
 def download(
-    name: Annotated[str, Argument(help="dcase2020 (27 GB), or its unlabelled evaluation set, dcase2020-eval (13 GB).")],
+    name: Annotated[str, Argument(help="dcase2020 (27 GB), its unlabelled evaluation set dcase2020-eval, or tau2022.")],
     to: Annotated[Path, Option(metavar="DIR", help="The folder for the archives.")],
     mirror: Annotated[str | None, Option(metavar="URL", help="Another server, with the same file names.")] = None,
     table: Annotated[

@@ -8,14 +8,15 @@ from pathlib import Path
 from asc_dist.errors import UserError, suggestion
 
 TAU_LICENCE = (
-    "TAU Urban Acoustic Scenes 2020 Mobile, copyright (c) 2020 Tampere University and its licensors. "
+    "TAU Urban Acoustic Scenes {year} Mobile, copyright (c) {year} Tampere University and its licensors. "
     "It is for experimental and non-commercial use only, and publications must acknowledge the Audio Research Group "
     "at Tampere University of Technology. The full licence comes with the data set: {url}"
 )
-# Zenodo's record, the set's part of the file names, and each archive's part, MD5 and size in bytes.
+# Zenodo's record, the year and kind in the file names, and each archive's part, MD5 and, if known, size in bytes.
 _KNOWN = {
     "dcase2020": (
         3819968,
+        2020,
         "development",
         """
         doc      175f40dc3fec144347abad4d2962b7ae      18066
@@ -40,6 +41,7 @@ _KNOWN = {
     ),
     "dcase2020-eval": (
         3685828,
+        2020,
         "evaluation",
         """
         doc      2f1ac2991111c6ee1d51bec6e27bd825       8030
@@ -54,6 +56,32 @@ _KNOWN = {
         audio.8  4db5255382a5e5cab2d463c0d836b888 1433443122
         """,
     ),
+    # These checksums are those that the soundata package lists.
+    "tau2022": (
+        6337421,
+        2022,
+        "development",
+        """
+        doc      9c4f610bdb5d3e3e72a17d393a26452a
+        meta     419b6ff6570f1030730352dc80cd8d15
+        audio.1  8be14bdbd844481dce059ab31fbd2239
+        audio.2  e821abda49b069248bb75eab39df7575
+        audio.3  9c7897f78bb42ca0008936daddf3f8f3
+        audio.4  53ec3e37c0fc0be75f53c5abbc5300b8
+        audio.5  528422c33c5d10263203d2c61cb1f3be
+        audio.6  4759a9465c903e13e57d5e82e791fc28
+        audio.7  6d545fc83a55a17856a9ccc1ac9aff6b
+        audio.8  3a2916a9b5d3f43cc7a22a62b180b0d9
+        audio.9  071f664c86639ad730f7be4e3c39d886
+        audio.10 e0839d019e9b77ecbcbb0eff85965530
+        audio.11 fc60f1c83726be3963ae14fbcb95eeb4
+        audio.12 02246547f86c0a814dc63ec65d7033bb
+        audio.13 88ae9ef884665140d1572d8061725e00
+        audio.14 c3f400d74ae90e5190dc518cde43de47
+        audio.15 85594c6fe4f91c10aa2a410f748103b8
+        audio.16 6e2df8438c69f6789414aeba8cbad9d8
+        """,
+    ),
 }
 
 
@@ -62,19 +90,19 @@ class Archive:
     filename: str
     url: str
     md5: str
-    size: int
+    size: int  # 0 until the server has been asked
 
 
 def known(name: str) -> tuple[list[Archive], str]:
     """A data set's archives and the terms of its licence."""
     if name not in _KNOWN:
         raise UserError(f"There is no data set called {name}. {suggestion(name, _KNOWN)}")
-    record, kind, rows = _KNOWN[name]
+    record, year, kind, rows = _KNOWN[name]
     page, archives = f"https://zenodo.org/record/{record}", []
-    for part, md5, size in map(str.split, rows.strip().splitlines()):
-        filename = f"TAU-urban-acoustic-scenes-2020-mobile-{kind}.{part}.zip"
-        archives.append(Archive(filename, f"{page}/files/{filename}", md5, int(size)))
-    return archives, TAU_LICENCE.format(url=page)
+    for part, md5, *size in map(str.split, rows.strip().splitlines()):
+        filename = f"TAU-urban-acoustic-scenes-{year}-mobile-{kind}.{part}.zip"
+        archives.append(Archive(filename, f"{page}/files/{filename}", md5, sum(map(int, size))))
+    return archives, TAU_LICENCE.format(url=page, year=year)
 
 
 def read_archive_table(path: Path) -> list[Archive]:

@@ -52,6 +52,7 @@ def download(
             raise UserError(f"The address of {archive.filename}, {archive.url!r}, must start with https:// or http://.")
     if licence:
         say(f"Licence: {licence}")
+    archives = [archive if archive.size else replace(archive, size=_ask_size(archive, to)) for archive in archives]
     require_space(to, sum(archive.size - _present(archive, to) for archive in archives))
     to.mkdir(parents=True, exist_ok=True)
     try:
@@ -65,6 +66,27 @@ def download(
             "Run the same command again to continue, or take another server with --mirror."
         )
     return [to / archive.filename for archive in archives]
+
+
+def _ask_size(archive: Archive, to: Path) -> int:
+    """An archive that is here already needs no network."""
+    if _has_checksum(to / archive.filename, archive.md5):
+        return _size(to / archive.filename)
+    try:
+        with requests.get(archive.url, headers=HEADERS, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            response.raise_for_status()
+            return int(response.headers["Content-Length"])
+    except (requests.RequestException, KeyError, ValueError) as error:
+        raise UserError(
+            f"The size of {archive.url} is unknown ({error}). Try again later, or take another server with --mirror."
+        ) from None
+
+
+def _has_checksum(path: Path, md5: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
 
 
 def _size(path: Path) -> int:
@@ -137,11 +159,7 @@ class _Transfer:
         raise UserError(f"what {self.archive.url} sends doesn't have the checksum {self.archive.md5}, and was deleted")
 
     def _is_right(self, path: Path) -> bool:
-        if _size(path) != self.archive.size:
-            return False
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
-        return digest.hexdigest() == self.archive.md5
+        return _size(path) == self.archive.size and _has_checksum(path, self.archive.md5)
 
     def _count_failure(self, _: RetryCallState) -> None:
         size = _size(self.part)

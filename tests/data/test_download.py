@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from asc_dist.data import download as downloading
-from asc_dist.data.catalogue import known, read_archive_table
+from asc_dist.data.catalogue import Archive, known, read_archive_table
 from asc_dist.data.download import download
 from asc_dist.errors import UserError
 
@@ -24,6 +24,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = self.server.script.pop(0) if self.server.script else ""
         asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.asked.append(asked)
+        if not self.headers["User-Agent"].startswith("asc-dist/"):
+            fault = "403"
         if fault.isdigit():
             self.send_response(int(fault))
             if fault == "429":
@@ -151,3 +153,12 @@ def test_mistaken_names(site):
 
 def test_the_catalogue_is_the_published_one(real_data):
     assert known("dcase2020")[0] + known("dcase2020-eval")[0] == read_archive_table(real_data / "tau2020/archives.tsv")
+
+
+def test_a_size_that_the_catalogue_lacks_is_asked_for_once(site, monkeypatch):
+    archive = Archive("a.zip", "", hashlib.md5(CONTENT).hexdigest(), 0)
+    monkeypatch.setattr(downloading, "known", lambda _: ([archive], None))
+    for _ in range(2):
+        assert download("test", site.out, mirror=site.url)[0].read_bytes() == CONTENT
+    assert site.asked == [0, 0]
+    assert [archive.size for archive in known("tau2022")[0]] == [0] * 18
