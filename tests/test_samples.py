@@ -49,3 +49,8 @@ def test_the_run_is_still_finished(command):
 def test_every_networks_weights_keep_their_names_and_shapes():
     stored = json.loads(Path("networks.json").read_text())
     assert stored == {name: layout(name) for name in stored}
+
+
+def test_earlier_states_of_the_data_copy_open():
+    states = [Copy("data", path.stem) for path in Path("data").glob("earlier/*.arrow")]
+    assert [len(state.clips) for state in states] == [11] * (Copy("data").format > 1)

@@ -6,6 +6,7 @@ from asc_dist import audio
 from asc_dist.audio.measure import digest_of
 from asc_dist.data.clip import Clip, hash_of
 from asc_dist.data.copy import Copy
+from asc_dist.data.segments import LONG_SECONDS
 from asc_dist.data.sources.entries import Entry
 from asc_dist.errors import listing
 from asc_dist.system.console import progress, say
@@ -26,7 +27,7 @@ def is_up_to_date(copy: Copy, entries: Sequence[Entry]) -> bool:
     stamp = hash_of(((clip.filename, *_facts(clip).values()), entry.blob.stamp) for clip, entry in pairs)
     if stamp != copy.source_stamp and not _same_audio(copy, rows):
         return False
-    unread |= {"times" for entry in entries if entry.span}
+    unread |= {"segments" for clip, entry in pairs if entry.span or clip.seconds > LONG_SECONDS}
     if unread:
         say(
             f"An earlier release made {copy.path} without the {listing(sorted(unread))} that this one finds in the "

@@ -133,6 +133,8 @@ def _fields(name: str, class_words: set[tuple[str, ...]]) -> tuple[str, ...]:
         if len(words) > len(label) or not label[0].isdecimal():
             at = next((i for i in range(len(words)) if words[i : i + len(label)] == label), len(words))
             words = words[:at] + words[at + len(label) :]
+    if len(words) == 1:
+        words = tuple(words[0].split("."))
     if len(words) == 1 and (glued := re.fullmatch(r"(\D*\d+)([a-z])|([^\W\d]{3,})(\d{1,3})", words[0])):
         named = re.fullmatch(rf"{_WHOLE}\d+", words[0]) or (glued[3],) in class_words
         words = words if named else tuple(filter(None, glued.groups()))  # take3b, alice12
@@ -147,6 +149,8 @@ def _in_class(fields: dict[str, tuple[str, ...]]) -> Found:
     if _are_times(list(rest.values())) or (len(rows) == 1 and _are_times([prefix[-2:]])):
         whole = prefix[:-2] if len(rows) == 1 else prefix  # one recording is all that the class has
         return dict.fromkeys(fields, whole[0]) if whole else {}
+    while all(len(row) > 1 for row in rest.values()) and len({row[-1] for row in rest.values()}) == 1:
+        rest = {name: row[:-1] for name, row in rest.items()}  # such as _16k
     columns = [
         {name: row[i] for name, row in rest.items() if len(row) > i} for i in range(max(map(len, rest.values())))
     ]

@@ -105,6 +105,8 @@ class _Job:
         clips = [clip for file in files for clip in file.clips]
         self._check(len(clips), before.skipped)
         if fingerprint_of(clips) == fingerprint_of(before.clips):
+            if lines := [f"{name} {why}" for name, why in self.survey.bad.items() if name not in before.skipped]:
+                say(f"{len(lines):,} new file(s) were left out:{itemise(lines)}")
             say(f"{self.to} is up to date.")
             return before
         old, new = ({clip.file_digest for clip in each} for each in (before.clips, clips))

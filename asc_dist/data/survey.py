@@ -34,6 +34,10 @@ class File:
     content: bytes | None = None  # if it has just been read
 
 
+def _in_memory(blob: Blob) -> int:
+    return min(blob.size or 0, STREAMED_BYTES) if blob.path else blob.size or 0
+
+
 class Survey:
     """What was measured is kept in the copy, a line for each file. A line that is lost is measured again."""
 
@@ -66,9 +70,9 @@ class Survey:
                 while waiting and len(running) < AHEAD_FILES and held < AHEAD_BYTES:
                     rows = waiting.popleft()
                     running.append((rows, pool.submit(self._examine, rows[0])))
-                    held += rows[0].blob.size or 0
+                    held += _in_memory(rows[0].blob)
                 rows, future = running.popleft()
-                held -= rows[0].blob.size or 0
+                held -= _in_memory(rows[0].blob)
                 if isinstance(file := future.result(), str):
                     self.bad[rows[0].filename] = file
                 elif clips := self._cut(rows, file):

@@ -111,7 +111,7 @@ def test_a_failure_is_named_and_leaves_no_archive(site, script, message):
 
 
 def test_a_server_that_is_down_is_not_asked_for_every_archive(site):
-    with pytest.raises(UserError, match=r"11\.zip: not tried"):
+    with pytest.raises(UserError, match=r"4\.zip: not tried"):
         site.fetch(*["503"] * 200, names=[f"{i}.zip" for i in range(12)])
 
 

@@ -154,6 +154,8 @@ def test_one_tag_and_its_negatives_can_be_folded(lay_out):
 @pytest.mark.parametrize(
     "tables",
     [
+        {"credits.txt": [f"{i}.wav,{'ab'[i % 2]}" for i in range(4)]},
+        {"t.csv": ["file,label", *(f"{i}.wav,{['mon', 'tue'][i % 2]}" for i in range(4))]},
         {"t.csv": ["file,kind", *(f"{i}.wav,{'ab'[i % 2]}" for i in range(4))]},
         {"t.txt": [f"{i}.wav\t{'ab'[i % 2]}\tloud" for i in range(4)]},
         {"t.csv": ["file,a,b,weather", *(f"{i}.wav,{1 - i % 2},{i % 2},{i < 2}x" for i in range(4))]},
@@ -206,3 +208,15 @@ def test_a_long_list_of_faults_goes_into_a_file(lay_out):
         prepare("set", "copy")
     assert len(str(caught.value).splitlines()) < 12
     assert len(Path("copy/bad-files.txt").read_text().splitlines()) == 199
+
+
+def test_class_folders_keep_their_classes_among_other_files(lay_out):
+    tables = {"sites.csv": ["file,site", "a/1.wav,north", "b/2.wav,south"], "a/1.txt": ['"Hello, she said']}
+    tables |= {"runs/r/run.json": ["{}"], "runs/r/predictions.csv": ["filename,label", "a/1.wav,b", "b/2.wav,a"]}
+    lay_out("a/1.wav b/2.wav", tables)
+    assert facts("label location") == [("a", "north"), ("b", "south")]
+
+
+def test_a_table_of_files_in_split_folders_keeps_the_split(lay_out):
+    lay_out("test/1.wav train/2.wav", {"t.csv": ["file,label", "test/1.wav,a", "train/2.wav,b"]})
+    assert facts("split", "set/t.csv") == ["test", "train"]

@@ -37,6 +37,11 @@ def spans(text, name="t.csv", **options):
         ("t.csv", "file;Start (s);End (s);label\nr;1,5;4;a\nr;1:01;0:01:03.0;b"),
         ("t.csv", "file,start_ms,end_ms,label\nr,1500,4000,a\nr,61000,63000,b"),
         ("t.csv", "file,offset,duration,label\nr,1.5,2.5,a\nr,61,2,b"),
+        (
+            "t.txt",
+            "Begin File\tBegin Time (s)\tEnd Time (s)\tFile Offset (s)\tSpecies\n"
+            "r\t101.5\t104\t1.5\ta\nr\t161\t163\t61\tb",
+        ),
         ("t.txt", "r.wav\t1.5\t4\ta\nr.wav\t61\t63\tb"),
         ("r.txt", "1.500000\t4.000000\ta\n\\\t100.0\t200.0\n9.0\t9.0\tmoment\n61.000000\t63.000000\tb\n"),
         (
@@ -95,7 +100,12 @@ def test_joined_files_whose_timestamps_start_again(tmp_path):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("r,1500,4000,a", "1500 to 4000 s, but r.wav lasts 72.00 s"), ("r,4,1,a", "before the start"), ("r,x,1,a", "'x'")],
+    [
+        ("r,1500,4000,a", "1500 to 4000 s, but r.wav lasts 72.00 s"),
+        ("r,4,1,a", "before the start"),
+        ("r,x,1,a", "'x'"),
+        ('r,5,"1,200",a', "could be 1.200 or 1200"),
+    ],
 )
 def test_wrong_times_are_refused(samples, row, message):
     with pytest.raises(UserError, match=f"line 3: .*{message}"):

@@ -163,3 +163,13 @@ def test_a_hub_name_goes_to_the_datasets_loader(data_set, tmp_path, monkeypatch)
     assert len(prepare("hf://owner/scenes", tmp_path / "copy", split="extra").clips) == 4
     with pytest.raises(UserError, match=r"doesn't exist.*hf://"):
         prepare("owner/scenes", tmp_path / "other")
+
+
+def test_a_data_set_with_configs(data_set, tmp_path):
+    card = "".join(f"- config_name: {name}\n  data_files: {name}/*.parquet\n" for name in "ab")
+    for name, rows in (("a", [0]), ("b", [1, 2])):
+        data_set.select(rows).to_parquet(tmp_path / f"in/{name}/part.parquet")
+    (tmp_path / "in/README.md").write_text(f"---\nconfigs:\n{card}---\n")
+    with pytest.raises(UserError, match=r"--config: \['a', 'b'\]"):
+        prepare(tmp_path / "in", tmp_path / "copy")
+    assert len(prepare(tmp_path / "in", tmp_path / "copy", config="b").clips) == 2

@@ -35,13 +35,15 @@ def main(folder):
     os.chdir(folder)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ASC_DIST_CACHE"] = scratch
-        rows, random = ["filename,label,location,device,fold"], np.random.default_rng(0)
+        rows, random = ["filename,label,location,device,fold,start,end"], np.random.default_rng(0)
         for clip in range(12):
             tone = np.sin((0.3 + clip % 2) * np.arange(RATE // 6)) + random.normal(0, 0.3, RATE // 6)
             soundfile.write(f"{scratch}/{clip}.wav", tone / 4, RATE)
             rows.append(f"{clip}.wav,{['park', 'café'][clip % 2]},place-{clip},a,{1 + clip // 6}")
-        Path(scratch, "labels.csv").write_text("\n".join(rows), encoding="utf-8")
-        asc_dist.prepare(Path(scratch, "labels.csv"), Path("data"), synthetic=True)
+        rows[1] += ",0.02,0.15"  # a segment
+        for table in (rows[:-1], rows):  # which leaves an earlier state
+            Path(scratch, "labels.csv").write_text("\n".join(table), encoding="utf-8")
+            asc_dist.prepare(Path(scratch, "labels.csv"), Path("data"), synthetic=True)
         asc_dist.cross_validate("lcnn", data="data", out="finished", overrides=SETTINGS, folds=[1])
         fold = plan_fold("lcnn", 1, "data", "stopped", SETTINGS)
         fold.stop_file.touch()

@@ -93,7 +93,8 @@ def _span(cells: Cells, units: tuple[float, float], place: str) -> tuple[float, 
     end += start * ("duration" in cells)
     if end < start:
         raise UserError(f"{place}: the end, {texts[1]}, comes before the start, {texts[0]}. Correct the row.")
-    return start, end
+    offset = seconds_of(cells.get("file_offset", ""))
+    return (start, end) if offset is None else (offset, offset + end - start)
 
 
 def _fold(cell: str, place: str) -> int | None:

@@ -1,7 +1,7 @@
 """Classes, splits and folds that are given by the names of folders."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 
 from asc_dist.data.sources.columns import tidy
 from asc_dist.data.sources.entries import Entry
@@ -42,13 +42,23 @@ def read_class_folders(finder: Finder) -> list[Entry]:
     return entries
 
 
-def sides_by_folder(names: Sequence[str]) -> list[str | None]:
-    """Each file's split, if some level of folders consists of splits."""
-    paths = [name.split("/")[:-1] for name in names]
-    for level in zip(*paths):
-        if _are_splits(set(level), nested=False):
-            return [split_kind(part, exact=False) for part in level]
-    return [None] * len(names)
+def folder_classes(finder: Finder) -> dict[str, tuple[str, ...]]:
+    """Each file's labels by its folder, if the folders make sense as two or more classes."""
+    try:
+        classes = {entry.filename: entry.labels for entry in read_class_folders(finder)}
+    except UserError:
+        return {}
+    return classes if len(set(classes.values())) > 1 else {}
+
+
+def with_split_folders(entries: list[Entry]) -> list[Entry]:
+    """Files that have no split take it from their folders, if some level of those consists of splits."""
+    if not any(entry.split for entry in entries):
+        for level in zip(*(entry.filename.split("/")[:-1] for entry in entries)):
+            if _are_splits(set(level), nested=False):
+                kinds = {name: split_kind(name, exact=False) for name in set(level)}
+                return [replace(e, split=kinds[name], implied=(*e.implied, "split")) for e, name in zip(entries, level)]
+    return entries
 
 
 def _are_splits(names: set[str], nested: bool) -> bool:

@@ -31,6 +31,7 @@ OTHER_NAMES = {
     "start": "start start_time onset begin begin_time start_seconds t_start t_min tmin",
     "end": "end end_time offset stop stop_time end_seconds t_end t_max tmax",
 }
+TIMES = ("start", "end", "duration", "file_offset")
 Columns = Mapping[str, str]  # role: the column's name, or "" to use none
 
 # Zero-width characters come along with text that is pasted from the web, or joined from two files.
@@ -91,9 +92,11 @@ def _with_times(found: dict[str, list[int]], plain: list[str], columns: Columns)
         found.pop("end")
     if "start" in found and "end" not in found and "end" not in columns and lengths:
         return found | {"duration": lengths}
+    if "start" in found and "start" not in columns and "fileoffset" in plain:
+        found["file_offset"] = [plain.index("fileoffset")]  # Raven's times run on from one file to the next
     if ("start" in found and "end" in found) or columns.get("start") or columns.get("end"):
         return found
-    return {role: matches for role, matches in found.items() if role not in ("start", "end")}
+    return {role: matches for role, matches in found.items() if role not in TIMES}
 
 
 def match(header: Sequence[str], columns: Columns, source: object) -> dict[str, int]:

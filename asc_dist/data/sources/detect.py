@@ -9,6 +9,7 @@ from asc_dist.audio.files import is_audio, walk
 from asc_dist.data.copy import MANIFEST
 from asc_dist.data.sources import dcase, hub, rows
 from asc_dist.data.sources.annotations import read_annotations
+from asc_dist.data.sources.class_folders import with_split_folders
 from asc_dist.data.sources.columns import Columns
 from asc_dist.data.sources.entries import Entry
 from asc_dist.data.sources.finder import Finder
@@ -82,5 +83,6 @@ def _read_table(path: Path, columns: Columns, audio_dir: Path | None) -> list[En
     # Only the folders that the table draws on, since it may lie among much else.
     folders = {Path(entry.filename).parent for entry in entries if entry.blob.size is not None}
     beside = ((folder / name).as_posix() for folder in folders for name in os.listdir(finder.root / folder))  # noqa: PTH208
+    entries = entries if "split" in columns else with_split_folders(entries)
     mention_unlisted(sorted(name for name in beside if is_audio(name) and not Path(name).name.startswith(".")), entries)
     return entries

@@ -14,6 +14,8 @@ from asc_dist.data.sources.splits import FOLD, split_kind
 from asc_dist.data.sources.table import Layout, Located
 from asc_dist.errors import UserError, listing
 
+_OURS = (MANIFEST, UNFINISHED, "run.json", "ensemble.json")
+
 
 def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
@@ -31,10 +33,10 @@ class Finder:
 
     @cached_property
     def files(self) -> list[str]:
-        """Data copies that were made inside the folder are no part of it."""
+        """Data copies and runs that were made inside the folder are no part of it."""
         paths = sorted(walk(self.root))
         names = [path.relative_to(self.root).as_posix() for path in paths]
-        copies = tuple(n.removesuffix(p.name) for p, n in zip(paths, names) if p.name in (MANIFEST, UNFINISHED))
+        copies = tuple(n.removesuffix(p.name) for p, n in zip(paths, names) if p.name in _OURS)
         return [name for name in names if not name.startswith(tuple(filter(None, copies)))]
 
     @cached_property

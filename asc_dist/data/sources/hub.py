@@ -18,7 +18,7 @@ import soundfile
 
 from asc_dist.audio.files import is_audio, walk
 from asc_dist.data.sources.cells import to_entry
-from asc_dist.data.sources.columns import Columns, describe, implied, match, trim
+from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, match, trim
 from asc_dist.data.sources.entries import Blob, Entry, check_count, on_disk
 from asc_dist.data.sources.splits import split_kind
 from asc_dist.errors import UserError, listing, suggestion
@@ -99,7 +99,7 @@ def _entries(part: Any, name: str, side: str | None, columns: Columns, folder: P
     if "file" not in roles:
         raise UserError(f"{source} has no audio column among {listing(header)}. Name it with --file-column.")
     if roles["file"] in map(header.index, sounds) and not columns.get("start"):  # each row has audio of its own
-        roles = {role: i for role, i in roles.items() if role not in ("start", "end", "duration")}
+        roles = {role: i for role, i in roles.items() if role not in TIMES}
     say(describe(header, roles))
     values = {role: _values(table.column(i), part.features[header[i]]) for role, i in roles.items() if role != "file"}
     files = _files(table.column(roles["file"]), f"{source}/{name}", part._fingerprint, folder)

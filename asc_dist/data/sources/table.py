@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from asc_dist.audio.files import is_audio
 from asc_dist.data.sources.cells import check_cell, is_list, seconds_of, to_entry
-from asc_dist.data.sources.columns import Columns, describe, implied, key, match, seconds_in
+from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, key, match, seconds_in
 from asc_dist.data.sources.entries import Blob, Entry
 from asc_dist.data.sources.rows import NoTableError, Table
 from asc_dist.errors import UserError, listing
@@ -38,7 +38,7 @@ class Layout:
         if not table.has_header:
             roles |= _by_position(table, roles, columns)
         if "start" in roles and not columns.get("start") and not _has_times(table, roles):
-            roles = {role: i for role, i in roles.items() if role not in ("start", "end", "duration")}
+            roles = {role: i for role, i in roles.items() if role not in TIMES}
         if "file" not in roles and "start" not in roles:
             raise NoTableError(
                 f"{table.source} has no column of audio files among {listing(table.header)}. "
@@ -77,8 +77,9 @@ class Layout:
     def entries(self, located: Located, prefix: str = "") -> list[Entry]:
         """`prefix` goes before the line's number in messages."""
         header, roles, entries = self.table.header, self.roles, []
-        times = [roles[role] for role in ("start", "end", "duration") if role in roles]
+        times = [roles[role] for role in TIMES if role in roles]
         units = (seconds_in(header[times[0]]), seconds_in(header[times[1]])) if times else (1, 1)
+        _check_commas(self.table, times)
         separator = _separator(self.table.column(roles["label"])) if "label" in roles else None
         for (line, row), (name, blob) in zip(self.table.rows, located):
             cells, tags = {role: row[i] for role, i in roles.items()}, None
@@ -105,6 +106,17 @@ def _has_times(table: Table, roles: dict[str, int]) -> bool:
     """A `start` may be a date. It then says nothing about the file's parts, unless a file has several rows."""
     repeats = "file" not in roles or len(set(table.column(roles["file"]))) < len(table.rows)
     return repeats or any(seconds_of(cell) is not None for cell in table.column(roles["start"]))
+
+
+def _check_commas(table: Table, times: list[int]) -> None:
+    """1,200 is a decimal or a thousand. Only another cell, such as 0,5, can tell."""
+    cells = [(line, row[i]) for line, row in table.rows for i in times if "," in row[i]]
+    if cells and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for _, cell in cells):
+        line, cell = cells[0]
+        raise UserError(
+            f"{table.source}, line {line}: the time {cell} could be {cell.replace(',', '.')} or "
+            f"{cell.replace(',', '')}. Write times with a decimal point, and without a mark for thousands."
+        )
 
 
 def _by_position(table: Table, roles: dict[str, int], columns: Columns) -> dict[str, int]:

@@ -1,0 +1,117 @@
+"""Sorts a folder's text files into label tables, annotations of single recordings, and the rest."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from asc_dist.data.sources import rows
+from asc_dist.data.sources.annotations import recording_of
+from asc_dist.data.sources.columns import Columns
+from asc_dist.data.sources.entries import Entry
+from asc_dist.data.sources.finder import Finder, folded, stem_of
+from asc_dist.data.sources.splits import FOLD, split_kind
+from asc_dist.data.sources.table import Layout
+from asc_dist.errors import UserError
+
+_UNREAD_SUFFIXES = (".json", ".xls", ".ods", ".parquet", ".textgrid", ".eaf", ".jams", ".xml")
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """A table that names some of the folder's audio."""
+
+    name: str
+    layout: Layout
+    entries: list[Entry]
+    files: frozenset[str]
+
+    @property
+    def split(self) -> str | None:
+        return _split_of(self.name)
+
+    @property
+    def fold(self) -> int | None:
+        return int(found[1]) if (found := FOLD.search(self.name)) else None
+
+
+@dataclass
+class Tables:
+    listings: list[Listing] = field(default_factory=list)
+    annotations: dict[str, Layout | None] = field(default_factory=dict)  # by the file's name; None if it is empty
+    failures: list[UserError] = field(default_factory=list)  # of what seems meant as a table of the audio
+    others: list[str] = field(default_factory=list)
+
+
+def find_tables(finder: Finder, columns: Columns) -> Tables:
+    tables = Tables(others=[name for name in finder.files if name.lower().endswith(_UNREAD_SUFFIXES)])
+    for name in (name for name in finder.files if name.lower().endswith(rows.SUFFIXES)):
+        path, recording = finder.root / name, recording_of(name, finder)
+        try:
+            _sort(name, _layout(path, name, columns), recording, finder, tables)
+        except UserError as error:
+            text, is_table = _beginning(path), not isinstance(error, rows.NoTableError)
+            if recording and not text.strip():
+                tables.annotations[name] = None
+            elif recording and is_table and re.search(r"\d[\t,;]\d+[.,\t;]", text):
+                raise
+            elif path.suffix.lower() == ".xlsx" and is_table:
+                tables.failures.append(error)
+            elif not recording and (is_table or path.suffix.lower() != ".txt") and _names_audio(text, finder):
+                if is_table and not columns:
+                    raise
+                tables.failures.append(error)
+            else:
+                tables.others.append(name)
+    return tables
+
+
+def _split_of(name: str) -> str | None:
+    *folders, base = posixpath.splitext(name)[0].split("/")
+    return split_kind(base, exact=False) or next(filter(None, map(split_kind, reversed(folders))), None)
+
+
+def _layout(path: Path, name: str, columns: Columns) -> Layout:
+    table = rows.load(path, columns)
+    try:
+        return Layout.of(table, columns)
+    except UserError:  # the options are for the main table, and the list of a split has fewer columns
+        if columns and _split_of(name) and len(table.header) <= 2:
+            return Layout.of(table, {})
+        raise
+
+
+def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tables: Tables) -> None:
+    table, roles = layout.table, layout.roles
+    of_one_file = "file" not in roles or len(set(table.column(roles["file"]))) < 2
+    if recording and "start" in roles and of_one_file:
+        tables.annotations[name] = layout
+    elif "file" not in roles:
+        # Audacity writes six decimals, which tells its labels from other lists of numbers.
+        if layout.labelled and (table.has_header or all(re.fullmatch(r"\d+[.,]\d{6}", x) for x in table.column(0))):
+            tables.annotations[name] = layout
+        else:
+            tables.others.append(name)
+    else:
+        located = finder.locate(layout, posixpath.dirname(name))
+        if files := frozenset(file for file, blob in located if blob.size is not None):
+            tables.listings.append(Listing(name, layout, layout.entries(located, f"{name}, "), files))
+        elif layout.labelled and table.has_header:
+            example = f", such as {located[0][0]}" if located else ""
+            way_out = "Give the table itself with --audio-dir, or move it out."
+            tables.failures.append(
+                UserError(f"{table.source} lists no file that is in {finder.root}{example}. {way_out}")
+            )
+        else:
+            tables.others.append(name)
+
+
+def _beginning(path: Path) -> str:
+    """Of a file that can't be read as a table, to see whether it was meant as one."""
+    with path.open("rb") as file:
+        return file.read(1 << 16).replace(b"\0", b"").decode(errors="ignore")
+
+
+def _names_audio(text: str, finder: Finder) -> bool:
+    cells = {cell.strip().replace("\\", "/").rpartition("/")[2] for cell in re.split(r"[\t\r\n,;|\"]", text)}
+    return any(folded(stem_of(cell)) in finder.by_stem for cell in cells if not cell.isdecimal())
