@@ -17,6 +17,7 @@ FRAMES = 32  # of each clip
 EDGE_DB, GAP = 30.0, 1.2
 # A quiet clip can't fall that far before it meets the noise of 16-bit samples: -101 dB, or -96 with dither.
 QUIET_EDGE_DB, QUIET_GAP, SAMPLE_NOISE_DB = 8.0, 1.12, (-104, -94)
+SAME_EDGE = 1.1  # one filter is met a band or two apart, and a codec's moves with the sound
 LOWEST_EDGE = 1 / 12  # of the front end's range
 # A class stands out if its share of narrow recordings, or of wide ones, is far above the other classes'.
 LEAST_EXCESS, LEAST_RATIO, CHANCE = 0.1, 3, 0.01
@@ -31,16 +32,14 @@ def common_top_hz(
     `truth` is (len(clips), classes), bool.
     """
     edges = bandwidths(front_end, spectrograms, clips)
-    # The slices of one recording count once.
+    # The slices of one recording share one vote.
     groups = np.unique([f"{place} {row.nonzero()}" for place, row in zip(locations, truth)], return_inverse=True)[1]
-
-    def labels_of(kind: np.ndarray) -> np.ndarray:
-        return truth[kind][np.unique(groups[kind], return_index=True)[1]]
-
+    known = ~np.isnan(edges)
+    edges, votes = edges[known], 1 / np.bincount(groups[known])[groups[known]]
+    truth = truth[known]
     for top in np.unique(edges[np.isfinite(edges)]):
-        # Those between are the same filter, met a band or two later.
-        narrow, wide = labels_of(edges <= top), labels_of(edges > top * GAP)
-        if _stands_out(narrow, wide) or _stands_out(wide, narrow):
+        narrow, wide = edges <= top, edges > top * SAME_EDGE
+        if _stands_out(narrow, ~wide, truth, votes) or _stands_out(wide, ~narrow, truth, votes):
             return float(top)
     return None
 
@@ -75,10 +74,12 @@ def _levels(front_end: FrontEnd, spectrograms: Spectrograms, clips: Sequence[int
     return levels
 
 
-def _stands_out(kind: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether some class has more than its share of one kind of clip. Each is (clips, classes), bool."""
-    found, sizes, total = kind.sum(0), kind.sum(0) + rest.sum(0), len(kind) + len(rest)
-    own, others = found / sizes.clip(1), (len(kind) - found) / (total - sizes).clip(1)
-    unlikely = bdtrc(found - 1, len(kind), sizes / total) * kind.shape[1] < CHANCE
+def _stands_out(surely: np.ndarray, maybe: np.ndarray, truth: np.ndarray, votes: np.ndarray) -> bool:
+    """Whether more of some class is `surely` of one kind than `maybe` is in the other classes. Each is (clips,)."""
+    found, sizes, total = (votes * surely) @ truth, votes @ truth, votes.sum()
+    elsewhere = (votes * maybe) @ ~truth
+    own, others = found / sizes.clip(1), elsewhere / (total - sizes).clip(1)
+    count, draws = found.round().astype(int), (found + elsewhere).round().astype(int)
+    unlikely = bdtrc(count - 1, draws, (sizes / total).clip(max=1)) * truth.shape[1] < CHANCE
     clear = (own - others >= PLAIN_EXCESS) | ((own - others >= LEAST_EXCESS) & (own >= LEAST_RATIO * others) & unlikely)
-    return bool((clear & (found > 1) & (sizes < total)).any())
+    return bool((clear & (count > 1) & ~truth.all(0)).any())
