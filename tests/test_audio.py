@@ -236,3 +236,15 @@ def test_samples_have_one_digest_in_every_lossless_container():
     files = [encode(samples, format=kind, subtype=subtype) for kind, subtype in kinds]
     assert len({measure(file).samples_digest for file in [*files, encode(samples / 32768, subtype="FLOAT")]}) == 1
     assert measure(encode(samples[1:])).samples_digest != measure(files[0]).samples_digest
+
+
+@pytest.mark.parametrize("frames", [30, 5000, 80_000])
+def test_a_vorbis_file_of_one_page_has_all_its_samples(frames):
+    content = encode(np.r_[np.zeros(frames - 30), tone()[:30]], 16000, "OGG")
+    np.testing.assert_allclose(audio.read(content, 16000), soundfile.read(io.BytesIO(content))[0], atol=1e-5)
+
+
+def test_a_segment_does_not_depend_on_those_read_before(tmp_path):
+    path = saved_by_ffmpeg(tmp_path / "a.m4a", "aac", np.random.default_rng(0).uniform(-0.3, 0.3, (1, 3 * 48000)))
+    first, _, again = (audio.read(audio.Segment(path, start, start + 1), 48000) for start in (1, 2, 1))
+    assert np.array_equal(first, again)

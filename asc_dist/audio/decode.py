@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import av
@@ -15,10 +16,11 @@ from asc_dist.audio.completeness import Tally, check_complete
 from asc_dist.audio.files import AudioError, Segment, Source, open_container, open_file
 
 BLOCK_FRAMES = 1 << 16
+MP3_DELAY_FRAMES = 529  # of every decoder
 OPPOSITE_PHASE = -0.8  # the correlation below which a channel counts as wired the wrong way round
 WARM_UP_SECONDS = 0.5  # a lossy decoder needs the packets before a segment too
-# These formats have no index. FFmpeg builds one by reading from the start, so it is kept for the next segment.
-_UNINDEXED = ("mp3", "aac", "amr", "ac3", "eac3")
+# To seek in these, FFmpeg indexes the whole file first. So the file is kept open for the next segment.
+_SLOW_TO_SEEK = {"mp3", "mp4", "aac", "amr", "ac3", "eac3"}
 _TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _idle: deque[tuple[object, BinaryIO, InputContainer]] = deque(maxlen=32)
 
@@ -70,12 +72,31 @@ def _open(file: BinaryIO) -> InputContainer:
 def _whole(file: BinaryIO) -> Iterator[Block]:
     tally = Tally()
     with _open(file) as container:
-        for block in _blocks(container, tally):
+        blocks = _blocks(container, tally)
+        for block in _trimmed(blocks, container) if _is_short_vorbis(file, container) else blocks:
             tally.seconds += len(block.samples) / block.sample_rate
             yield block
         check_complete(file, container, tally)
     if not tally.seconds:
         raise AudioError("is empty: it has a header and no samples")
+
+
+def _is_short_vorbis(file: BinaryIO, container: InputContainer) -> bool:
+    """FFmpeg puts the end in the wrong place if all the sound is in one Ogg page, as that of a quiet clip may be."""
+    stream = container.streams.audio[0]
+    if stream.codec_context.name != "vorbis" or container.format.name != "ogg" or file.seek(0, os.SEEK_END) > 1 << 17:
+        return False
+    with open_container(file) as again:
+        return len({packet.pos for packet in islice(again.demux(audio=0), 256) if packet.size} - {None}) == 1
+
+
+def _trimmed(blocks: Iterator[Block], container: InputContainer) -> Iterator[Block]:
+    """The stated number of samples. Left untrimmed, the decoder also gives its first packet, which is no sound."""
+    stream = container.streams.audio[0]
+    stream.codec_context.options["flags2"] = "+skip_manual"
+    next(container.demux(stream)).decode()
+    if parts := [block.samples for block in blocks]:
+        yield Block(np.concatenate(parts)[: stream.duration or None], stream.codec_context.sample_rate, 0)
 
 
 def _segment(segment: Segment) -> Iterator[Block]:
@@ -100,7 +121,7 @@ def _segment(segment: Segment) -> Iterator[Block]:
         if not keep:
             raise AudioError(f"is truncated or damaged: it has no samples at {segment.start:g} s")
     finally:
-        if keep and container.format.name in _UNINDEXED:
+        if keep and _SLOW_TO_SEEK & {*container.format.name.split(",")}:
             _idle.append((segment.path, file, container))
         else:
             container.close()
@@ -127,17 +148,26 @@ def _blocks(container: InputContainer, tally: Tally, until: float = np.inf) -> I
     for frame, time in _joined(_frames(container, tally, origin + until)):
         if frame.sample_rate != (first_rate := first_rate or frame.sample_rate):
             raise AudioError("changes its sample rate part of the way through. Save its parts as separate files")
-        yield Block(mixer.mono(_floats(frame)), frame.sample_rate, None if time is None else time - origin)
+        samples, rate = mixer.mono(_floats(frame)), frame.sample_rate
+        if time is not None and container.format.name == "mp3" and not origin:  # it has no header that states the delay
+            early = max(0, MP3_DELAY_FRAMES - round(time * rate))
+            samples, time = samples[early:], time + (early - MP3_DELAY_FRAMES) / rate
+        if len(samples):
+            yield Block(samples, rate, None if time is None else time - origin)
 
 
 def _frames(container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
     stream = container.streams.audio[0]
     # Tags lie between the frames of joined MP3s, and a header that overstates its length ends in half a sample.
     tolerant = container.format.name == "mp3" or stream.codec_context.name.startswith("pcm")
+    decoder = stream.codec_context
+    if decoder.name == "aac" and decoder.is_open:  # the noise that it makes up must not depend on earlier segments
+        decoder, setup = av.AudioCodecContext.create("aac", "r"), decoder.extradata
+        decoder.extradata = setup
     for packet in container.demux(stream):
         tally.add(packet)
         try:
-            frames = packet.decode()
+            frames = decoder.decode(packet)
         except av.InvalidDataError:
             if tolerant:
                 continue

@@ -110,3 +110,9 @@ def test_joined_files_whose_timestamps_start_again(tmp_path):
 def test_wrong_times_are_refused(samples, row, message):
     with pytest.raises(UserError, match=f"line 3: .*{message}"):
         spans(f"file,start,end,label\nr,0,1,b\n{row}")
+
+
+@pytest.mark.parametrize("start", ["n/a", "", "#REF!"])
+def test_a_slip_in_the_first_label_is_not_taken_for_a_header(samples, start):
+    with pytest.raises(UserError, match="line 1"):
+        spans(f"{start}\t4.0\ta\n5.0\t6.0\tb", "r.txt")

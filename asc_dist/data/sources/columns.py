@@ -53,7 +53,7 @@ def tidy(name: str) -> str:
 
 
 def key(name: str) -> str:
-    return loose(tidy(name))
+    return loose(unicodedata.normalize("NFKC", tidy(name)))
 
 
 def seconds_in(name: str) -> float:

@@ -84,11 +84,10 @@ def _layout(path: Path, name: str, columns: Columns) -> Layout:
 def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tables: Tables) -> None:
     table, roles = layout.table, layout.roles
     of_one_file = "file" not in roles or len(set(table.column(roles["file"]))) < 2
-    if recording and "start" in roles and of_one_file:
+    if recording and "start" in roles and of_one_file and (table.has_header or layout.labelled or _is_audacitys(table)):
         tables.annotations[name] = layout
     elif "file" not in roles:
-        # Audacity writes six decimals, which tells its labels from other lists of numbers.
-        if layout.labelled and (table.has_header or all(re.fullmatch(r"\d+[.,]\d{6}", x) for x in table.column(0))):
+        if layout.labelled and (table.has_header or _is_audacitys(table)):
             tables.annotations[name] = layout
         else:
             tables.others.append(name)
@@ -104,6 +103,11 @@ def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tabl
             )
         else:
             tables.others.append(name)
+
+
+def _is_audacitys(table: rows.Table) -> bool:
+    """It writes six decimals, which tells its labels from other lists of numbers."""
+    return all(re.fullmatch(r"\d+[.,]\d{6}", cell) for cell in table.column(0))
 
 
 def _beginning(path: Path) -> str:

@@ -108,7 +108,9 @@ def _starts(top: list[list[str]], reading: str, columns: Columns) -> Iterator[_S
     above: list[str] = []
     data_found = False
     for index, cells in enumerate(top):
-        if not _is_data(cells):
+        # A row with a number in it is neither a header nor a title, so a slip in the first row can't hide it.
+        flawed = len(cells) > 2 and any(seconds_of(cell) is not None for cell in cells[:2]) and not data_found
+        if not _is_data(cells) and not (flawed and _is_data(next(iter(top[index + 1 :]), cells))):
             if {"file", "start"} & (roles := candidates(cells, columns)).keys():
                 yield _Start((True, len(roles), True, -index), reading, index + 1, cells)
             above = cells or above
