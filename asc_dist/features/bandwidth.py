@@ -19,6 +19,7 @@ EDGE_DB, GAP = 30.0, 1.2
 QUIET_EDGE_DB, QUIET_GAP, SAMPLE_NOISE_DB = 8.0, 1.12, (-104, -94)
 SAME_EDGE = 1.1  # one filter is met a band or two apart, and a codec's moves with the sound
 LOWEST_EDGE = 1 / 12  # of the front end's range
+HIGHEST_LIMIT = 0.64  # takes in 32 kHz audio at 44.1 kHz. Higher up, a codec's edge follows the sound itself.
 # A class stands out if its share of narrow recordings, or of wide ones, is far above the other classes'.
 LEAST_EXCESS, LEAST_RATIO, CHANCE = 0.1, 3, 0.01
 PLAIN_EXCESS = 0.5  # needs no test against chance, which a small data set couldn't pass
@@ -37,7 +38,7 @@ def common_top_hz(
     known = ~np.isnan(edges)
     edges, votes = edges[known], 1 / np.bincount(groups[known])[groups[known]]
     truth = truth[known]
-    for top in np.unique(edges[np.isfinite(edges)]):
+    for top in np.unique(edges[edges <= HIGHEST_LIMIT * front_end.band_tops()[-1]]):
         narrow, wide = edges <= top, edges > top * SAME_EDGE
         if _stands_out(narrow, ~wide, truth, votes) or _stands_out(wide, ~narrow, truth, votes):
             return float(top)

@@ -53,8 +53,8 @@ def test_other_ways_in_which_bandwidth_gives_a_class_away(classes):
 
 @pytest.mark.parametrize(
     "classes",
-    [[[8000] + [FULL] * 5, [FULL] * 6], [[16000] * 6] * 2, [[16000, FULL] * 4] * 2],
-    ids=["an odd clip", "all narrow", "mixed alike"],
+    [[[8000] + [FULL] * 5, [FULL] * 6], [[16000] * 6] * 2, [[16000, FULL] * 4] * 2, [[38000] * 4, [FULL] * 4]],
+    ids=["an odd clip", "all narrow", "mixed alike", "as high as a codec's"],
 )
 def test_nothing_is_hidden_where_bandwidth_says_nothing(classes):
     assert top_of(at_rates(*classes)) is None
