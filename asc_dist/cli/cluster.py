@@ -46,7 +46,7 @@ def status(
             continue
         synthetic = any(fold.origin()["synthetic"] for fold in run.member_folds()[:1])
         stdout.print(f"{run.path}{' (synthetic data)' if synthetic else ''}", style="bold", soft_wrap=True)
-        for row in rows:
+        for row in sorted(rows, key=lambda row: not (row.name == "ensemble" and row.score)):  # what `predict` uses
             _show(row)
 
 

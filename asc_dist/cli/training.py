@@ -67,6 +67,10 @@ def cv(
     profile = load_profile(slurm) if slurm is not None else None
     plan = make_plan(recipes, data, out, overrides or (), folds or (), seeds)
     if profile:
+        if not dry_run and len(plan.unfinished()) < len(plan.recipes()):
+            from asc_dist.workflows.repair import repair  # it imports torch
+
+            repair(plan.recipes())
         submitter = Submitter(plan, profile)
         lines = submitter.describe() if dry_run else submitter.send()
         stdout.file.writelines(f"{line}\n" for line in lines)

@@ -32,7 +32,8 @@ class Batches:
         self.size, self.seed, self.shift = recipe.train.batch_size, recipe.train.seed, recipe.augment.shift
         self.torch_device = torch_device
         self.truth = truth
-        self.weights = (truth / truth.sum(0).clip(1)).sum(1) if recipe.data.balance else None
+        kinds = np.c_[truth, ~truth.any(1)]  # clips with no tag count as a class
+        self.weights = (kinds / kinds.sum(0).clip(1)).sum(1) if recipe.data.balance else None
         self.per_epoch = len(clips) // self.size  # what is left over differs from epoch to epoch
         self._epoch, self._order = -1, self.clips
 

@@ -93,6 +93,7 @@ class Processes:
         if self._hosts is not None:
             dist.barrier(self._hosts)
             self._hosts = None
+        if dist.is_initialized() and "RANK" in os.environ:
             dist.destroy_process_group()  # or gloo's threads may abort the process as it exits
 
     def any(self, *flags: bool) -> list[bool]:

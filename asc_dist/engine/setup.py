@@ -40,7 +40,7 @@ class FoldSetup:
     @classmethod
     def of(cls, fold: FoldFolder, torch_device: torch.device) -> "FoldSetup":
         """By the settings in the fold's folder. Computes whatever the feature cache lacks."""
-        recipe, copy = fold.recipe(), Copy(fold.origin()["data"])
+        recipe, copy = fold.recipe(), Copy(fold.origin()["data"], fold.origin()["fingerprint"])
         if copy.fingerprint != fold.origin()["fingerprint"]:
             raise UserError(f"The data in {copy.path} has changed since {fold.path} was asked for. Restore it.")
         if code := fold.changed_code():

@@ -15,7 +15,7 @@ def warm_cache(folds: Sequence[FoldFolder], *, taggers: bool = True) -> None:
         with fold.recording_errors():
             recipe = fold.recipe()
             if recipe.model.tagger and not taggers:
-                copy = Copy(fold.origin()["data"])
+                copy = Copy(fold.origin()["data"], fold.origin()["fingerprint"])
                 check_pretrained(recipe, copy, [fold.number])
                 cache.spectrograms(copy, recipe.features)
             else:

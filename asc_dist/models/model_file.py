@@ -121,7 +121,7 @@ def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
     tagger: Classifier | HubTagger | None = _build(header.tagger, path, trust_code) if header.tagger else None
     if hub := header.hub_tagger:
         tagger = HubTagger(hub["name"], hub["revision"])
-        if tagger.digest != hub["digest"]:
+        if not tagger.matches(hub["digest"]):
             raise UserError(f"The tagger {hub['name']} has changed since {path} was trained. Restore it.")
     classifier = Classifier(
         header.features,

@@ -280,7 +280,10 @@ def _is_planned(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> bool:
 def _difference(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> str:
     """What the fold was started with, and the beginning of a sentence on how to continue it."""
     if fold.origin()["fingerprint"] != fingerprint:
-        return f"other data ({fold.origin()['data']}, as it was then). Repeat its settings"
+        data = Path(fold.origin()["data"])
+        then = data / "earlier" / f"{fold.origin()['fingerprint']}.arrow"
+        way = f"Add --data {shlex.quote(str(then))}" if then.is_file() else "Repeat its settings"
+        return f"other data ({data}, as it was then). {way}"
     before, asked = fold.recipe().training_settings(), recipe.training_settings()
     if keys := [f"{key} = {before[key]!r} (now {value!r})" for key, value in asked.items() if before[key] != value]:
         return f"{listing(keys)}. Repeat its settings"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asc_dist.data.copy import Copy
+from asc_dist.data.copy import EARLIER, Copy
 from asc_dist.data.split import splits_of
 from asc_dist.errors import UserError
 from asc_dist.recipe import stored
@@ -77,7 +77,9 @@ def make_plan(
 ) -> Plan:
     """`out` is the run folder or, with several recipes, the parent of theirs."""
     recipes = [(source, load(source, overrides)) for source in sources]
-    copy, requests, gathers = Copy(Path(data).expanduser()), dict[Run, Request](), []
+    named = Path(out).expanduser() if out is not None and len(sources) == 1 else None
+    paths = [named or Path(out or RUNS).expanduser() / name_of(source) for source in sources]
+    copy, requests, gathers = _open_data(Path(data).expanduser(), paths), dict[Run, Request](), []
 
     def add_requests(
         path: Path, name: str, recipe: Recipe, chosen: Choices, members: Sequence[Sequence[Request]] = ()
@@ -100,10 +102,8 @@ def make_plan(
             made.append(request)
         return made
 
-    for source, recipe in recipes:
-        name, named = name_of(source), Path(out).expanduser() if out is not None and len(sources) == 1 else None
-        path = named or Path(out or RUNS).expanduser() / name
-        members = []
+    for (source, recipe), path in zip(recipes, paths):
+        name, members = name_of(source), []
         for member, settings in (load_members(source, overrides) if recipe.ensemble.members else {}).items():
             # Ensembles share their members, but nothing new is written outside a folder that the user chose.
             own = choices(source, overrides, member)
@@ -128,6 +128,21 @@ def name_of(source: Path | str) -> str:
     path = find(source)
     fold = identify(path.parent)
     return fold.run.info()["name"] if isinstance(fold, FoldFolder) and path.name == "recipe.toml" else path.stem
+
+
+def _open_data(data: Path, runs: Sequence[Path]) -> Copy:
+    """A copy, or its state before an update, which is named by its file in `earlier/`."""
+    if data.parent.name == EARLIER and data.is_file():
+        return Copy(data.parent.parent, data.stem)
+    copy = Copy(data)
+    for fold in (fold for path in runs for fold in Run(path).folds()[:1] if fold.started):
+        # 0.1.0 gave the same clips another fingerprint.
+        if (
+            fold.origin()["fingerprint"] != copy.fingerprint
+            and (then := Copy(data, fold.origin()["fingerprint"])).clips == copy.clips
+        ):
+            return then
+    return copy
 
 
 def _continued(run: Run, recipe: Recipe, chosen: Choices) -> Recipe:

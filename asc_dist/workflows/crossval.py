@@ -21,6 +21,7 @@ from asc_dist.system.console import say
 from asc_dist.system.files import DEFAULT_DATA
 from asc_dist.system.guard import Guard, guarding
 from asc_dist.system.locks import check_locks
+from asc_dist.workflows.repair import repair
 
 
 def train_fold(
@@ -38,6 +39,7 @@ def train_fold(
     """
     check_locks(Path(out or RUNS).expanduser())
     folder = plan_fold(recipe, fold, data, out, overrides)
+    repair([folder] if is_main_process() else [])
     take_over([folder], clear=is_main_process())
     launch(folder, processes, Nodes())
     return folder
@@ -61,6 +63,7 @@ def cross_validate(
 def carry_out(plan: Plan) -> None:
     """A fold that fails holds up no other fold, and no ensemble but its own."""
     check_locks(plan.gathers[0].path)
+    repair(plan.recipes())
     take_over(unfinished := plan.unfinished())
     plan.write()
     say(f"{len(unfinished)} of {len(plan.recipes())} fold(s) to train.")

@@ -198,6 +198,7 @@ def test_a_stop_ends_the_whole_cross_validation(toy_data, run):
 def test_with_several_gpus_each_fold_gets_one(toy_data, run, monkeypatch, capsys):
     """The GPUs are only names here, so the folds train on the CPU."""
     monkeypatch.setattr(hardware, "training_gpus", lambda: 2)
+    monkeypatch.setenv(hardware.USE_CPU, "true")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-left,GPU-right")
     mark(run.fold(2), "fail")
     with pytest.raises(UserError, match="fold2: RuntimeError: the tape ran out"):

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from asc_dist.data.copy import Copy
+from asc_dist.data.prepare import prepare
 from asc_dist.engine.score import score_clips
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.errors import Stopped, UserError
@@ -119,6 +121,26 @@ def test_other_settings_or_data_are_refused_and_nothing_is_overwritten(train, tm
         train("train.epochs=1", data=make_toy_data(tmp_path / "other", locations=9))
     assert train("train.epochs=1", "train.checkpoint_seconds=1") == fold
     assert {path: path.read_bytes() for path in fold.path.iterdir()} == before
+
+
+def test_a_run_that_began_before_its_labels_were_corrected_continues_as_its_refusal_says(train, tmp_path):
+    data, table = make_toy_data(tmp_path / "own"), tmp_path / "own/labels.tsv"
+    whole = train(out="whole", data=data)
+    with pytest.raises(Stopped):
+        train(at=3, action=interrupt, data=data)
+    table.write_text(table.read_text().replace("\tbus\tplace-0-0", "\tpark\tplace-0-0"))
+    prepare(table, data, synthetic=True)
+    with pytest.raises(UserError, match="other data") as refusal:
+        train(data=data)
+    (earlier,) = re.findall(r"--data (\S+)", str(refusal.value))
+    torch.testing.assert_close(weights(train(data=earlier)), weights(whole), rtol=0, atol=0)
+
+
+def test_repeating_the_command_trains_a_fold_whose_model_is_damaged_again(train):
+    before = weights(fold := train("train.epochs=1"))
+    before = {name: tensor.clone() for name, tensor in before.items()}
+    os.truncate(fold.path / MODEL, 1000)
+    torch.testing.assert_close(weights(train("train.epochs=1")), before, rtol=0, atol=0)
 
 
 def test_a_folder_of_the_users_own_files_is_neither_deleted_nor_offered_for_deletion(train, tmp_path):

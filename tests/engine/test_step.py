@@ -55,6 +55,13 @@ def test_balancing_draws_each_class_equally_often():
     assert (sum(batches.at(step)[1].sum(0) for step in range(30)) - 80).abs().max() < 10
 
 
+def test_balancing_also_draws_clips_that_have_no_tag():
+    _, batches = parts()
+    recipe, truth = load("lcnn", [*TOY, "data.balance=true"]), batches.truth * [True, True, False]
+    balanced = Batches(batches.spectrograms, batches.clips, truth, batches.augmenter, recipe, CPU)
+    assert np.mean([~balanced.draw(step)["targets"].any(1) for step in range(30)]) == pytest.approx(1 / 3, abs=0.05)
+
+
 def test_tagger_embeddings_are_mixed_along_with_their_clips():
     _, batches = parts("tagging", [*TOY, "augment.mixup=5"])
     batches.spectrograms.tagger_embeddings[:, :3] = torch.tensor(batches.truth).repeat_interleave(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from asc_dist.models.gpu.tiles import add, cells, load, rows_of, tiling, zeros
 
-SUMMING_PROGRAMS = 256  # each adds a whole weight's gradient
+SUMMING_PROGRAMS = 132  # each adds a whole weight's gradient
 
 
 @triton.jit

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor, nn
 
 TILE_VALUES = 2048
-PROGRAMS = 1024  # enough to fill a large GPU, and few enough that their atomic sums don't queue
+PROGRAMS = 512  # enough to fill a large GPU, and few enough that their atomic sums don't queue
 
 
 def tiling(rows: int, channels: int, programs: int = PROGRAMS, values: int = TILE_VALUES) -> tuple[int, dict[str, int]]:
