@@ -61,9 +61,10 @@ def _by_pattern(entries: Sequence[Entry], pattern: str) -> Found:
 def infer(entries: Sequence[Entry]) -> Found:
     """A file that shares nothing with another may be missing from the result."""
     files = grouped(entries, lambda entry: entry.filename)
-    one_class_each = all(len({label for row in rows for label in row.labels}) == 1 for rows in files)
-    classes = {rows[0].filename: rows[0].labels[0] if one_class_each else "" for rows in files}
-    class_words = {rows[0].filename: {_words(label) for row in rows for label in row.labels} for rows in files}
+    labels = {rows[0].filename: {label for row in rows for label in row.labels} for rows in files}
+    one_class_each = all(len(each) == 1 for each in labels.values())
+    classes = {name: min(each) if one_class_each else "" for name, each in labels.items()}
+    class_words = {name: set(map(_words, each)) for name, each in labels.items()}
     by_folder, by_name = _by_folder(classes, class_words), _by_name(classes, class_words)
     found = _joined(by_folder, by_name) if by_folder and by_name else by_folder or by_name
     if by_folder and by_name and len(set(found.values())) < ENOUGH:  # they cross, as devices and recordings do

@@ -1,5 +1,6 @@
 """Small folders that are laid out as published sets are."""
 
+import random
 import re
 import shlex
 import zipfile
@@ -220,3 +221,35 @@ def test_class_folders_keep_their_classes_among_other_files(lay_out):
 def test_a_table_of_files_in_split_folders_keeps_the_split(lay_out):
     lay_out("test/1.wav train/2.wav", {"t.csv": ["file,label", "test/1.wav,a", "train/2.wav,b"]})
     assert facts("split", "set/t.csv") == ["test", "train"]
+
+
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_any_text_in_a_folder_is_read_or_refused(lay_out, seed):
+    lay_out("a/1.wav b/2.wav")
+    draw = random.Random(seed)
+    words = [
+        "file",
+        "label",
+        "labels",
+        "start",
+        "end",
+        "offset",
+        "duration",
+        "split",
+        "fold",
+        "a/1.wav",
+        "2.wav",
+        "x.wav",
+    ]
+    words += ["", "", "0", "1", "0.02", "1e9", "²", "a", "b", "train", "test", "[", "['a']", '"', "\\", "..", "/", "{}"]
+    outcomes = set()
+    for attempt in range(60):
+        table, width = Path("set", draw.choice(["t.csv", "a/1.txt", "fold1_test.txt", "t.jsonl"])), draw.randint(1, 4)
+        table.write_text("\n".join(",".join(draw.choices(words, k=width)) for _ in range(draw.randint(1, 3))), "utf-8")
+        columns = draw.choice([{}, {}, {"label": "2"}, {"start": ""}, {"end": ""}, {"tags": "1,2"}, {"file": ""}])
+        try:
+            outcomes.add(bool(prepare(draw.choice(["set", table]), f"copy{attempt}", columns=columns).clips))
+        except UserError:
+            outcomes.add("refused")
+        table.unlink()
+    assert outcomes == {True, "refused"}

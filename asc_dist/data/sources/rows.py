@@ -55,7 +55,7 @@ def read(content: bytes, source: str, columns: Columns) -> Table:
     check_count(len(kept), source)
     if header is None:  # under each label, Audacity may give its frequencies after a backslash
         kept = [(line, cells) for line, cells in kept if cells[0] != "\\"]
-    names = header or [str(i + 1) for i in range(max(len(cells) for _, cells in kept))]
+    names = header or [str(i + 1) for i in range(max((len(cells) for _, cells in kept), default=0))]
     for line, cells in kept:
         if any(cells[len(names) :]):
             raise UserError(

@@ -129,14 +129,16 @@ def _by_position(table: Table, roles: dict[str, int], columns: Columns) -> dict[
             if "file" not in roles or (all(a <= b for a, b in pairs) and len(free) > 2):
                 found, free = {"start": i, "end": i + 1}, [k for k in free if k not in (i, i + 1)]
                 break
-        if "file" not in roles and not found:  # a slip in one row must be named, not hide the table
+        timed = sum(any(seconds_of(cell) is not None for cell in row[:2]) for _, row in table.rows)
+        if "file" not in roles and not found and len(table.header) > 1 and timed == len(table.rows):
+            # A slip in one row is then named, instead of hiding the table.
             found, free = {"start": 0, "end": 1}, [k for k in free if k > 1]
     if "file" in roles and "location" not in columns and len(free) + ("label" in roles) > 1:
         files, last = table.column(roles["file"]), table.column(free[-1])
         classes = set(table.column(roles.get("label", free[0])))
         if all(cell and cell in name for cell, name in zip(last, files)) and len(set(last)) > len(classes):
             found["location"] = free.pop()
-    if free and not {"label", "tags"} & columns.keys():
+    if free and not {"label", "tags"} & columns.keys() and {"file", "start"} & {*roles, *found}:
         if len(free) > 1:
             row = listing(f"{i + 1} ({table.rows[0][1][i][:30]})" for i in free)
             raise UserError(
