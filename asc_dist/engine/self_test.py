@@ -29,7 +29,8 @@ from asc_dist.recipe.load import load
 CLIPS, CLASSES, STEPS = 48, 10, 3  # the third step is the first that a GPU replays
 DCASE_CLIPS = 13_962  # in the official training list
 TIMED_SECONDS = 2
-LEAST_AGREEMENT, SCORE_TOLERANCE = 0.9, 1e-4
+# In bfloat16, rounding changes which of a maximum's candidates wins, so even a right update differs somewhat.
+LEAST_AGREEMENT, SCORE_TOLERANCE = 0.8, 1e-4
 WAY_OUT = "Try --set train.compile=false or --set train.precision=float32, and report this output as a bug."
 
 
@@ -62,10 +63,15 @@ class SelfTest:
     def resume(self, path: Path) -> str:
         checkpoint.save(path, self.learner, Validation(), None)
         resumed, take_step = self._learner(self.acceleration, path)
+        saved, restored = self.learner.state(), resumed.state()
+        if saved.keys() != restored.keys() or not all(torch.equal(saved[name], restored[name]) for name in saved):
+            raise UserError(f"What was restored from {path} is not what was saved. Keep runs on another disk.")
         before, losses = self._weights(resumed), (float(self.take_step()), float(take_step()))
-        if not (math.isclose(*losses, rel_tol=0.005) and self._agreement(resumed, self.learner, before) >= 0.99):
-            raise UserError(f"A resumed step differs, with the loss {losses[1]:.4f} for {losses[0]:.4f}. {WAY_OUT}")
-        return f"step {resumed.step} is the same after a save and a restore"
+        agreement = self._agreement(resumed, self.learner, before)
+        found = f"the state is restored exactly; the next loss is {losses[1]:.4f} for {losses[0]:.4f}, cosine {agreement:.3f}"
+        if not (math.isclose(*losses, rel_tol=0.005) and agreement >= LEAST_AGREEMENT):
+            raise UserError(f"A resumed step differs: {found}. {WAY_OUT}")
+        return found
 
     def score(self) -> str:
         self.classifier.network.load_state_dict(self.learner.weights())

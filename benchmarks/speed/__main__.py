@@ -63,6 +63,7 @@ def main() -> None:
     print(f"{hardware()}\n\n| work | contender | median (range) | our lead | peak memory | note |\n{'| --- ' * 6}|")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench((options.work or Path(scratch)).absolute(), options.yardstick, options.autrainer)
+        bench.work.mkdir(parents=True, exist_ok=True)
         for row in (row for name in options.rows or ROWS for row in ROWS[name](bench)):
             results = measure(row, options.repeats)
             print(*lines(row, results), sep="\n", flush=True)
