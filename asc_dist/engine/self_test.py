@@ -68,7 +68,7 @@ class SelfTest:
             raise UserError(f"What was restored from {path} is not what was saved. Keep runs on another disk.")
         before, losses = self._weights(resumed), (float(self.take_step()), float(take_step()))
         agreement = self._agreement(resumed, self.learner, before)
-        found = f"the state is restored exactly; the next loss is {losses[1]:.4f} for {losses[0]:.4f}, cosine {agreement:.3f}"
+        found = f"restored exactly; next loss {losses[1]:.4f} for {losses[0]:.4f}, cosine {agreement:.3f}"
         if not (math.isclose(*losses, rel_tol=0.005) and agreement >= LEAST_AGREEMENT):
             raise UserError(f"A resumed step differs: {found}. {WAY_OUT}")
         return found

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from asc_dist.cluster import local
 from asc_dist.data.prepare import prepare
 from asc_dist.engine import hardware
 from asc_dist.errors import Stopped, UserError
+from asc_dist.models.classifier import Classifier
 from asc_dist.runs.folder import SCORES, Run
 from asc_dist.runs.plan import make_plan
 from asc_dist.scoring.scores import Scores
@@ -28,7 +30,7 @@ from tests.cluster.tools import (
     ranks_of,
     wait_for,
 )
-from tests.toys import flags
+from tests.toys import TOY, flags
 
 DISTURBED = [*STEERED, "train.epochs=2", "augment.extra=[tests.plugins:disturb]"]
 
@@ -205,6 +207,21 @@ def test_with_several_gpus_each_fold_gets_one(toy_data, run, monkeypatch, capsys
         cross_validate("lcnn", data=toy_data, overrides=STEERED, folds=[1, 2])
     said = capsys.readouterr().err
     assert "[GPU GPU-left]" in said and "[GPU GPU-right]" in said and run.fold(1).log()[-1]["step"] == STEPS
+
+
+def test_with_several_gpus_the_parent_runs_no_tagger_and_so_holds_no_gpu(toy_data, monkeypatch):
+    tagger = train_fold("tagger", data=toy_data, overrides=[*TOY, "train.epochs=1", "model.width=1"])
+    overrides, placed = [*TOY, f"model.tagger={tagger.path}"], []
+
+    def side_by_side(folds, *_):
+        raise Stopped(f"{len(folds)} folds")
+
+    monkeypatch.setattr(hardware, "training_gpus", lambda: 2)
+    monkeypatch.setattr(Classifier, "place", lambda _, torch_device: placed.append(torch_device))
+    monkeypatch.setattr(local, "train_side_by_side", side_by_side)
+    with pytest.raises(Stopped, match="2 folds"):
+        cross_validate("tagging", data=toy_data, overrides=overrides, folds=[1], seeds=2)
+    assert not placed
 
 
 def test_an_ensembles_recipe_trains_only_its_missing_members(toy_data, command):
