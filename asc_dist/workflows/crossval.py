@@ -10,6 +10,7 @@ from asc_dist.cluster import local
 from asc_dist.cluster.launch import Nodes, launch
 from asc_dist.cluster.slurm.records import take_over
 from asc_dist.engine import hardware
+from asc_dist.engine.checks import check_recipe
 from asc_dist.engine.distributed import is_main_process
 from asc_dist.engine.fold import train_planned
 from asc_dist.engine.warm_cache import warm_cache
@@ -63,6 +64,8 @@ def cross_validate(
 def carry_out(plan: Plan) -> None:
     """A fold that fails holds up no other fold, and no ensemble but its own."""
     check_locks(plan.gathers[0].path)
+    for recipe in (recipe for fold, recipe in plan.recipes().items() if not fold.finished):
+        check_recipe(recipe, 1, on_gpus=hardware.training_gpus() > 0)
     repair(plan.recipes())
     take_over(unfinished := plan.unfinished())
     plan.write()

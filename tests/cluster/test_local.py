@@ -97,6 +97,11 @@ def test_a_batch_that_the_processes_cannot_share_is_refused(command, toy, proces
     assert message in command("train", "lcnn", *toy, "--processes", processes).stderr
 
 
+@pytest.mark.parametrize(("parts", "message"), [(3, "evenly"), (4, "too few for batch norm")])
+def test_a_batch_that_cannot_be_accumulated_is_refused_before_anything_is_written(command, toy, run, parts, message):
+    assert message in command("cv", "lcnn", *toy, f"--set=train.accumulate={parts}").stderr and not run.path.exists()
+
+
 def test_killed_while_saving_the_last_checkpoint_is_whole(start, run, toy, command, uninterrupted):
     fold = run.fold(1)
     slow = mark(fold, "slow")
