@@ -46,7 +46,7 @@ class Nodes:
 
 def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
     """`processes` is for each machine."""
-    if processes * nodes.count == 1 or fold.finished:
+    if nodes.count == 1 and (processes == 1 or fold.finished):  # another node may see another folder
         from asc_dist.engine.fold import train_planned
 
         train_planned(fold)
