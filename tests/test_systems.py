@@ -1,4 +1,4 @@
-"""Every shipped recipe, and the taggers that tagger_embedding some of them."""
+"""Every shipped recipe, and the taggers that guide some of them."""
 
 import shutil
 
@@ -21,6 +21,7 @@ from asc_dist.recipe.load import load, shipped_recipes
 from asc_dist.runs.folder import MODEL, SCORES
 from asc_dist.scoring.scores import Scores
 from asc_dist.workflows.crossval import cross_validate, train_fold
+from tests.backbones import save_backbone
 from tests.toys import RATE, TOY
 
 TINY = [*(key for key in TOY if key.startswith("features") and "scale" not in key and "normalise" not in key)]
@@ -35,12 +36,7 @@ def tagger(toy_data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def small_ast(tmp_path_factory):
-    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("ast")
-    sizes = {"num_mel_bins": 32, "max_length": 64}
-    layers = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    transformers.ASTForAudioClassification(transformers.ASTConfig(**sizes, **layers)).save_pretrained(folder)
-    transformers.ASTFeatureExtractor(**sizes).save_pretrained(folder)
-    return folder
+    return save_backbone("ast", tmp_path_factory.mktemp("ast"))
 
 
 def probabilities(model, data, clip):
@@ -58,6 +54,8 @@ def test_every_shipped_recipe_trains_saves_reloads_and_scores(name, toy_data, tm
     overrides, recipe = NARROW if name == "tagger" else TINY, load(name)
     if recipe.model.tagger or "tagging.toml" in recipe.ensemble.members:
         overrides = [*TINY, f"model.tagger={request.getfixturevalue('small_ast' if 'ast' in name else 'tagger')}"]
+    if recipe.model.backbone or name == "best":
+        overrides = [*TINY, f"model.backbone={save_backbone('ast' if name == 'ast' else 'resnet', tmp_path / 'net')}"]
     (run,) = cross_validate(name, data=toy_data, out=tmp_path / "run", overrides=overrides, folds=[1])
     assert len(run.member_folds()) == (len(recipe.ensemble.members) or 1)
     assert (run.ensemble / "metrics.json").exists() == (name != "tagger")

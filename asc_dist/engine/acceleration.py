@@ -41,16 +41,19 @@ class Acceleration:
             if gpu
             else steps * share * crop >= CPU_VALUES
         )
+        # A head has nothing worth compiling, and a library's network may be random, or leave torch, in Python.
+        pretrained = recipe.model.backbone is not None
+        fine_tuned = pretrained and not recipe.model.is_frozen
         return cls(
             torch_device,
-            bfloat16=native_bfloat16(torch_device)
+            bfloat16=native_bfloat16(torch_device) and not recipe.model.is_frozen
             if settings.precision == "auto"
             else settings.precision == "bfloat16",
-            compile=pays if settings.compile == "auto" else settings.compile,
-            sync_batch_norm=sync,
-            whole_step_graph=alone and not users_own,
+            compile=pays and not pretrained if settings.compile == "auto" else settings.compile,
+            sync_batch_norm=sync and not recipe.model.is_frozen,
+            whole_step_graph=alone and not users_own and not fine_tuned,
             network_graphs=alone and users_own and settings.accumulate == 1,
-            users_own=users_own,
+            users_own=users_own or pretrained,
         )
 
     def autocast(self) -> torch.autocast:

@@ -1,4 +1,4 @@
-"""Features and taggers' outputs, computed once for each clip and setting, and read through a memory map."""
+"""Features and frozen networks' outputs, computed once for each clip and setting, and read through a memory map."""
 
 import os
 import warnings
@@ -17,10 +17,10 @@ from asc_dist.data.copy import Copy, hash_of
 from asc_dist.engine.row_store import RowStore
 from asc_dist.engine.tagging import embed_clips
 from asc_dist.features.crops import Spectrograms
-from asc_dist.features.frontend import FrontEnd
+from asc_dist.features.waveform import front_end_for
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
-from asc_dist.recipe.schema import Features
+from asc_dist.recipe.schema import Features, Waveform
 from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.disk import require_space
@@ -32,7 +32,7 @@ Compute = Callable[[Sequence[int]], Generator[Tensor, None, None]]  # some clips
 
 def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger | None = None) -> Spectrograms:
     """Those of every clip in the copy, with the tagger's output if there is one."""
-    key, front_end = [VERSION, features.spectrogram_settings()], FrontEnd(features)
+    key, front_end = [VERSION, features.spectrogram_settings()], front_end_for(features)
     frames = sum(clip.seconds for clip in copy.clips) * features.sample_rate / features.hop + len(copy.clips)
 
     def mel(clips: Sequence[int]) -> Generator[Tensor, None, None]:
@@ -41,7 +41,9 @@ def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger 
 
         return in_threads(one, len(clips), granted_cpus())
 
-    log_mel, lengths = _cached(copy, f"mel-{hash_of(key)}", "Features", mel, round(2 * features.bands * frames))
+    kind, value_bytes = ("wave", 4) if isinstance(features, Waveform) else ("mel", 2)
+    size = round(value_bytes * features.bands * frames)
+    log_mel, lengths = cached(copy, f"{kind}-{hash_of(key)}", "Features", mel, size)
     result = Spectrograms(log_mel, lengths, features.crop_frames)
     if tagger is None:
         return result
@@ -50,10 +52,11 @@ def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger 
         yield from embed_clips(tagger, map(copy.audio, clips), features, lengths[list(clips)].tolist())
 
     key += [features.crop_seconds, tagger.digest]
-    return replace(result, tagger_embeddings=_cached(copy, f"tags-{hash_of(key)}", "Tagging", tags, 0)[0])
+    return replace(result, tagger_embeddings=cached(copy, f"tags-{hash_of(key)}", "Tagging", tags, 0)[0])
 
 
-def _cached(copy: Copy, kind: str, title: str, compute: Compute, size: int) -> tuple[Tensor, np.ndarray]:
+def cached(copy: Copy, kind: str, title: str, compute: Compute, size: int) -> tuple[Tensor, np.ndarray]:
+    """Every clip's rows, and their numbers. `kind` names all that they depend on; `size` is their bytes, roughly."""
     digests = [clip.digest for clip in copy.clips]
     folders = list(dict.fromkeys([copy.path / "features", _writable_folder(copy)]))
     stores = [RowStore(folder / f"{kind}-{hash_of(digests)}") for folder in folders]

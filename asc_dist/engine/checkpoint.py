@@ -5,13 +5,14 @@ from pathlib import Path
 from asc_dist.engine.step import Learner
 from asc_dist.engine.validation import Validation
 from asc_dist.errors import UserError
+from asc_dist.models.backbone import Backbone
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.system import tensor_file
 from asc_dist.system.tensor_file import prefixed, under
 
 FORMAT = 1
-Tagger = Classifier | HubTagger | None
+Tagger = Classifier | HubTagger | Backbone | None  # or a frozen backbone: what is used, and is not in the checkpoint
 
 
 def save(path: Path, learner: Learner, validation: Validation, tagger: Tagger) -> None:
@@ -30,7 +31,8 @@ def save(path: Path, learner: Learner, validation: Validation, tagger: Tagger) -
 def restore(path: Path, learner: Learner, validation: Validation, tagger: Tagger) -> None:
     state, about = tensor_file.read(path, FORMAT)
     if not _same_tagger(tagger, about["tagger"]):
-        raise UserError(f"The tagger has changed since {path} was saved. Restore it, or choose another --out.")
+        what = "backbone" if isinstance(tagger, Backbone) else "tagger"
+        raise UserError(f"The {what} has changed since {path} was saved. Restore it, or choose another --out.")
     try:
         learner.restore(state, about["step"])
     except RuntimeError as error:

@@ -7,7 +7,7 @@ from asc_dist.data.copy import Copy
 from asc_dist.data.seen import has_seen
 from asc_dist.data.split import Split, splits_of
 from asc_dist.errors import UserError, listing
-from asc_dist.models import model_file
+from asc_dist.models import encoders, model_file
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Recipe
@@ -16,7 +16,9 @@ from asc_dist.system.console import say
 
 
 def check_pretrained(recipe: Recipe, copy: Copy, numbers: Sequence[int]) -> None:
-    """Find a missing or unfit tagger, or model to start from, without computing any features."""
+    """Find a missing or unfit tagger, backbone or model to start from, without computing any features."""
+    if recipe.model.backbone:
+        encoders.pretrained(recipe.model).features(recipe.features)
     for split in splits_of(copy, recipe, numbers):
         load_pretrained(recipe, copy, split)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from asc_dist.engine import checkpoint, hardware
 from asc_dist.engine.acceleration import Acceleration
-from asc_dist.engine.batches import Batches
 from asc_dist.engine.checks import check_recipe
 from asc_dist.engine.distributed import Processes, check_launch, is_main_process, use_granted_threads, world_size
 from asc_dist.engine.logger import Logger
@@ -21,7 +20,6 @@ from asc_dist.engine.stop import StopRequest
 from asc_dist.engine.tracking import tracking
 from asc_dist.engine.validation import Validation
 from asc_dist.errors import Stopped, UserError, listing
-from asc_dist.features.augment import Augmenter
 from asc_dist.models import model_file
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder, write_stored
@@ -67,25 +65,24 @@ def _train_and_score(setup: FoldSetup, fold: FoldFolder, processes: Processes, g
 def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guard, stop: StopRequest) -> int:
     """Leaves the weights to keep in the setup's classifier, and returns the last step."""
     recipe, classifier, torch_device = setup.recipe, setup.classifier, processes.torch_device
-    truth = metrics.targets([setup.copy.clips[i] for i in setup.split.train], setup.copy.classes)
-    augmenter = Augmenter(recipe.augment, classifier.front_end)
-    batches = Batches(setup.spectrograms, setup.split.train, truth, augmenter, recipe, torch_device)
+    batches, network = setup.batches(), setup.network_to_train()
+    fixed = classifier.backbone if recipe.model.is_frozen else classifier.tagger
     schedule = Schedule(recipe.train, batches.per_epoch)
     acceleration = Acceleration.choose(recipe, torch_device, processes.count, schedule.steps)
 
     def measure(weights: Tensors) -> dict[str, Any]:
-        classifier.network.load_state_dict(weights)
+        network.load_state_dict(weights)
         return metrics.summarise(setup.score(setup.split.validation), intervals=False)
 
     def save() -> None:
         if processes.is_main:
             guard.check()
-            checkpoint.save(fold.checkpoint, learner, validation, classifier.tagger)
+            checkpoint.save(fold.checkpoint, learner, validation, fixed)
 
-    learner = Learner(copy.deepcopy(classifier.network), schedule, acceleration, multi_label=classifier.multi_label)
+    learner = Learner(copy.deepcopy(network), schedule, acceleration, multi_label=classifier.multi_label)
     validation = Validation(measure if setup.split.validation else None, recipe.train.patience)
     if fold.checkpoint.exists():
-        checkpoint.restore(fold.checkpoint, learner, validation, classifier.tagger)
+        checkpoint.restore(fold.checkpoint, learner, validation, fixed)
     _require_same(processes, f"is at step {learner.step:,}", fold)
     if processes.is_main:
         guard.check()
@@ -102,7 +99,7 @@ def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guar
         processes.shutdown()
     if stopped:
         raise _stopped(fold, learner.step)
-    classifier.network.load_state_dict(validation.best_weights or learner.weights())
+    network.load_state_dict(validation.best_weights or learner.weights())
     return learner.step
 
 

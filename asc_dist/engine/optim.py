@@ -1,26 +1,30 @@
 """The optimiser and its schedule."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from asc_dist.models.backbone import Backbone
 from asc_dist.recipe.schema import Train
 
 AUTO_SCALE, AUTO_MOST = 2000, 300
 
 
 def make_optimiser(network: nn.Module, settings: Train, *, capturable: bool = False) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    rate, decay, fused = settings.learning_rate, settings.weight_decay, not parameters[0].is_meta
+    """Each group's `share` is that of the schedule's learning rate which it gets."""
+    pretrained = set(network.encoder.parameters()) if isinstance(network, Backbone) else set()
+    alike = defaultdict(list)
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            decay = settings.weight_decay if parameter.ndim > 1 or settings.optimiser == "sgd" else 0.0
+            alike[decay, settings.backbone_rate if parameter in pretrained else 1].append(parameter)
+    groups = [{"params": each, "weight_decay": decay, "share": share} for (decay, share), each in alike.items()]
+    rate, fused = settings.learning_rate, not next(network.parameters()).is_meta
     if settings.optimiser == "sgd":
-        momentum = settings.momentum
-        return torch.optim.SGD(parameters, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=fused)
-    groups = [
-        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": decay},
-        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
-    ]
+        return torch.optim.SGD(groups, rate, settings.momentum, nesterov=settings.momentum > 0, fused=fused)
     return torch.optim.AdamW(groups, rate, betas=(settings.momentum, 0.999), fused=fused, capturable=capturable)
 
 

@@ -6,17 +6,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from asc_dist.data.copy import Copy
 from asc_dist.data.seen import seen_hashes_of
 from asc_dist.data.split import Split, is_on, splits_of
-from asc_dist.engine import cache, hardware
+from asc_dist.engine import cache, frozen, hardware
+from asc_dist.engine.batches import Batches, Sampler
+from asc_dist.engine.discriminant import start_head
 from asc_dist.engine.earlier_models import load_pretrained, start_from
-from asc_dist.engine.score import score_clips
+from asc_dist.engine.score import score_clips, score_encoded
 from asc_dist.errors import UserError, listing
+from asc_dist.features.augment import Augmenter
 from asc_dist.features.bandwidth import common_top_hz
 from asc_dist.features.crops import Spectrograms
 from asc_dist.features.frontend import FrontEnd
+from asc_dist.models import encoders
 from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import FoldFolder
@@ -36,6 +41,7 @@ class FoldSetup:
     split: Split
     spectrograms: Spectrograms
     classifier: Classifier
+    encoded: frozen.Encoded | None = None  # by a frozen backbone
 
     @classmethod
     def of(cls, fold: FoldFolder, torch_device: torch.device) -> "FoldSetup":
@@ -50,8 +56,10 @@ class FoldSetup:
             )
         (split,) = splits_of(copy, recipe, [fold.number])
         tagger, parent = load_pretrained(recipe, copy, split)
-        spectrograms = cache.spectrograms(copy, recipe.features)
-        top_hz = _top_hz(recipe, copy, split, spectrograms)
+        encoder = encoders.pretrained(recipe.model) if recipe.model.backbone else None
+        features = encoder.features(recipe.features) if encoder else recipe.features
+        spectrograms = cache.spectrograms(copy, features)
+        top_hz = _top_hz(recipe, copy, split, spectrograms if features is recipe.features else None)
         if isinstance(tagger, Classifier):
             tagger.front_end.limit(top_hz)
         if tagger:
@@ -65,6 +73,7 @@ class FoldSetup:
             multi_label=is_multi_label(recipe, copy),
             tagger=tagger,
             tagger_size=None if spectrograms.tagger_embeddings is None else spectrograms.tagger_embeddings.shape[1],
+            encoder=encoder,
         )
         classifier.front_end.limit(top_hz)
         classifier.by_file = is_by_file(copy.clips)
@@ -75,10 +84,40 @@ class FoldSetup:
             start_from(classifier, parent)
         if hardware.has_room(torch_device, spectrograms.nbytes):
             spectrograms = spectrograms.to(torch_device)
-        return cls(recipe, copy, split, spectrograms, classifier.place(torch_device))
+        classifier.place(torch_device)
+        encoded = frozen.encode(copy, classifier, spectrograms, recipe.augment) if recipe.model.is_frozen else None
+        return cls(recipe, copy, split, spectrograms, classifier, encoded)
+
+    @functools.cached_property
+    def truth(self) -> np.ndarray:
+        """(training clips, classes), bool."""
+        return targets([self.copy.clips[i] for i in self.split.train], self.copy.classes)
+
+    def batches(self) -> Sampler:
+        clips, recipe, torch_device = self.split.train, self.recipe, self.classifier.torch_device
+        if self.encoded:
+            return frozen.EncodedBatches(self.encoded, clips, self.truth, recipe, torch_device)
+        augmenter = Augmenter(recipe.augment, self.classifier.front_end)
+        return Batches(self.spectrograms, clips, self.truth, augmenter, recipe, torch_device)
+
+    def network_to_train(self) -> nn.Module:
+        """The part of the classifier that learns, as it is before the first step."""
+        classifier, clips = self.classifier, self.split.train
+        if self.encoded and not self.recipe.model.start_from:
+            truth = np.repeat(self.truth, self.encoded.counts[clips] * len(self.encoded.views), 0)
+            outputs, balance = self.encoded.of(clips).flatten(0, 1), self.recipe.data.balance
+            start_head(classifier.backbone, outputs, torch.from_numpy(truth).float(), balance=balance)
+        elif self.recipe.model.backbone and not self.encoded:
+            crop = self.spectrograms.cut(np.array(clips[:1]), np.zeros(1, int), classifier.torch_device)[0]
+            classifier.backbone.freeze_unused(classifier.front_end(crop)[:, None])
+        return classifier.network.learning_part()
 
     def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:
-        crops, tested = score_clips(self.classifier, self.spectrograms, clips, advance), self.split.test
+        if encoded := self.encoded:
+            crops = score_encoded(self.classifier, encoded.views[0][encoded.rows(clips)], encoded.counts[list(clips)])
+        else:
+            crops = score_clips(self.classifier, self.spectrograms, clips, advance)
+        tested = self.split.test
         if not tested.keys().isdisjoint(clips) and not np.isfinite(crops.probabilities).all():
             raise UserError("Training diverged: the scores are NaN. Start anew with a lower train.learning_rate.")
         return Scores(
@@ -92,11 +131,12 @@ class FoldSetup:
         )
 
 
-def _top_hz(recipe: Recipe, copy: Copy, split: Split, spectrograms: Spectrograms) -> float | None:
-    """From the training clips alone."""
+def _top_hz(recipe: Recipe, copy: Copy, split: Split, spectrograms: Spectrograms | None) -> float | None:
+    """From the training clips alone. A network that takes samples has no `spectrograms` yet."""
     if not is_on(recipe.data.equal_bandwidth, copy):
         return None
     clips = [copy.clips[i] for i in split.train]
+    spectrograms = spectrograms or cache.spectrograms(copy, recipe.features)
     truth, locations = targets(clips, copy.classes), [clip.location for clip in clips]
     if top_hz := common_top_hz(FrontEnd(recipe.features), spectrograms, split.train, truth, locations):
         _say_once(

@@ -55,7 +55,7 @@ class Learner:
                 (loss / count if count > 1 else loss).backward()
             losses.append(loss.detach())
         for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate if group["share"] == 1 else learning_rate * group["share"]
         self.optimiser.step()
         self.optimiser.zero_grad()
         if self.average:

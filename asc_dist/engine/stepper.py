@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from asc_dist.engine.batches import Batches
+from asc_dist.engine.batches import Sampler
 from asc_dist.engine.cuda_graph import ReplayedStep
 from asc_dist.engine.distributed import Processes
 from asc_dist.engine.step import Learner
 
 
 def stepper(
-    learner: Learner, batches: Batches, processes: Processes | None, kind: object = None
+    learner: Learner, batches: Sampler, processes: Processes | None, kind: object = None
 ) -> Callable[[], Tensor]:
     """A function that takes the learner's next step and returns its loss. Networks of one `kind` compile once."""
     acceleration, share = learner.acceleration, (processes.rank, processes.count) if processes else (0, 1)

@@ -1,4 +1,7 @@
-"""How an ensemble combines its members: unweighted means over kernels, crops and members, joined by class name."""
+"""How an ensemble combines its members: unweighted means over kernels, crops and members, joined by class name.
+
+Over members, the mean may be geometric. That is the "product", in which any member can rule a class out.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +11,10 @@ import torch
 from torch import Tensor
 
 from asc_dist.ensemble.svm import Svm
+from asc_dist.recipe.schema import Combine
 from asc_dist.scoring.scores import Scores
+
+LEAST_PROBABILITY = 1e-12  # a zero has no logarithm
 
 
 class Vote(NamedTuple):
@@ -29,16 +35,17 @@ def svm_probabilities(svms: Mapping[str, Svm], embeddings: np.ndarray) -> np.nda
     return torch.cat([mean_over_svms(svms, batch) for batch in torch.tensor(embeddings).split(size)]).numpy()
 
 
-def mean_over_members(votes: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+def over_members(votes: Iterable[tuple[Tensor, Tensor]], how: Combine = "mean") -> Tensor:
     """Each member gives probabilities, (clips, classes), and a weight for each clip: 1 if it votes and else 0."""
     total: Any = 0
     voters: Any = 0
     for probabilities, weights in votes:
-        total, voters = total + probabilities * weights, voters + weights
-    return total / voters
+        values = probabilities if how == "mean" else probabilities.clamp_min(LEAST_PROBABILITY).log()
+        total, voters = total + values * weights, voters + weights
+    return total / voters if how == "mean" else (total / voters).softmax(1)
 
 
-def combine(votes: Iterable[Vote], classes: Sequence[str], clips: int) -> np.ndarray:
+def combine(votes: Iterable[Vote], classes: Sequence[str], clips: int, how: Combine = "mean") -> np.ndarray:
     """(clips, classes). Each clip needs at least one vote."""
 
     def spread(vote: Vote) -> tuple[Tensor, Tensor]:
@@ -51,14 +58,14 @@ def combine(votes: Iterable[Vote], classes: Sequence[str], clips: int) -> np.nda
         weights[rows] = 1
         return torch.from_numpy(probabilities), torch.from_numpy(weights)
 
-    return mean_over_members(map(spread, votes)).float().numpy()
+    return over_members(map(spread, votes), how).float().numpy()
 
 
-def join(held_out: Sequence[Scores]) -> Scores:
+def join(held_out: Sequence[Scores], how: Combine = "mean") -> Scores:
     """By file and class name, without embeddings. Where folds differ, a clip keeps the one that it has first."""
     clips = {clip.filename: clip for part in reversed(held_out) for clip in part.clips}
     row = {name: index for index, name in enumerate(sorted(clips))}
     classes = sorted({name for part in held_out for name in part.classes})
     votes = (Vote(b.classes, b.probabilities, [row[clip.filename] for clip in b.clips]) for b in held_out)
-    probabilities = combine(votes, classes, len(row))
+    probabilities = combine(votes, classes, len(row), how)
     return Scores.held_out(classes, [clips[name] for name in row], probabilities, held_out[0].multi_label)

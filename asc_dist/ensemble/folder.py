@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from asc_dist.data.seen import has_seen
 from asc_dist.errors import UserError
+from asc_dist.recipe.schema import Combine
 from asc_dist.runs.folder import (
     ENSEMBLE_FILE,
     METRICS,
@@ -51,6 +52,7 @@ class Member(NamedTuple):
     fold: int
     classifier: "Classifier"
     svms: "dict[str, Svm]"  # by kernel: (crops, embedding) -> probabilities in the order of `classifier.classes`
+    combine: Combine = "mean"  # the same for all that vote together
 
     def trained_on(self, clip: "Clip") -> bool:
         return has_seen(self.classifier.seen_hashes, clip)
@@ -66,13 +68,19 @@ def finished(folder: Path) -> bool:
 
 
 def info(folder: Path) -> dict[str, Any]:
-    """`name`, `published_accuracy`, `data_name`, `synthetic`, `fingerprint`, `classes`, `kernels` and `members`.
+    """`name`, `published_accuracy`, `data_name`, `synthetic`, `fingerprint`, `classes`, `kernels` and `combine`.
 
-    A member has `name`, `fold`, and as paths from `folder` its own `folder` and its `source` fold.
+    Each of its `members` has `name`, `fold`, and as paths from `folder` its own `folder` and its `source` fold.
     """
     if fault := _fault(folder):
         raise UserError(fault)
     return _about(folder)
+
+
+def summary(about: dict[str, Any]) -> str:
+    """Of an ensemble's `info`."""
+    svms = f"{' and '.join(about['kernels']) or 'no'} SVMs"
+    return f"{len(about['members'])} member(s), with {svms}{', combined by product' * (about['combine'] == 'product')}"
 
 
 def metrics(folder: Path) -> dict[str, Any]:
@@ -93,7 +101,7 @@ def load(folder: Path, *, trust_code: bool = False) -> list[Member]:
             classifier = model_file.load(path / MODEL, trust_code=trust_code)
         except Damaged as error:
             raise Damaged(error.path, error.cause, _gather_again(folder)) from None
-        members.append(Member(member["name"], member["fold"], classifier, svms))
+        members.append(Member(member["name"], member["fold"], classifier, svms, about["combine"]))
     return members
 
 
@@ -230,7 +238,7 @@ def _predictions(scores: "Scores") -> bytes:
 
 
 def _about(folder: Path) -> dict[str, Any]:
-    return read_stored(folder / ENSEMBLE_FILE, members=list, kernels=list)
+    return {"combine": "mean"} | read_stored(folder / ENSEMBLE_FILE, members=list, kernels=list)
 
 
 def _svm_file(member: Path, kernel: str) -> Path:

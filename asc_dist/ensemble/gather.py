@@ -16,7 +16,7 @@ from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.combine import join, svm_probabilities
 from asc_dist.ensemble.svm import Svm
 from asc_dist.errors import UserError, listing, suggestion
-from asc_dist.recipe.schema import Kernel
+from asc_dist.recipe.schema import Combine, Kernel
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import published_for
 from asc_dist.scoring import metrics
@@ -32,7 +32,7 @@ class _HeldOut:
     """What one member made of the clips that it never trained on."""
 
     fold: int
-    svm: Scores
+    svm: Scores  # without kernels, the softmax too
     softmax: Scores
     has_official_test: bool
 
@@ -53,6 +53,7 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
     folder, infos = draft.parent, [run.info() for run in runs]
     own_kernels = sorted({kernel for info in infos for kernel in info["kernels"]})
     kernels = kernels or own_kernels
+    how: Combine = "product" if all(info["combine"] == "product" for info in infos) else "mean"
     asked = [(fold, info["c"]) for run, info in zip(runs, infos) for fold in run.member_folds()]
     check_folds([fold for fold, _ in asked], runs)
     # By content, so that a fold counts once however many of the runs share it or hold a copy.
@@ -67,6 +68,7 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
         "name": "+".join(dict.fromkeys(info["name"] for info in infos)),
         **{key: folds[0].origin()[key] for key in ("data_name", "synthetic", "fingerprint")},
         "kernels": kernels,
+        "combine": how,
         "members": [ensemble_folder.describe_member(folder, n, fold) for n, fold in enumerate(folds, 1)],
         "inputs": hash_of([stated, *((digest, c) for digest, (_, c) in members.items())]),
     }
@@ -75,15 +77,15 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
         return
     say(f"Gathering {len(folds)} fold(s) into {folder}.")
     held_out = []
-    with progress("Fitting SVMs", len(folds)) as advance, _naming_the_way_out():
+    with progress("Fitting SVMs" if kernels else "Gathering", len(folds)) as advance, _naming_the_way_out():
         for (fold, c), member in zip(members.values(), about["members"]):
             svms, part = _fit_member(fold, kernels, c)
             ensemble_folder.write_member(draft / member["folder"], fold, svms)
             held_out.append(part)
             advance()
     official = any(part.has_official_test for part in held_out)
-    scores, figures = _tally([(part.fold, part.svm) for part in held_out], official)
-    _, softmax = _tally([(part.fold, part.softmax) for part in held_out], official)
+    scores, figures = _tally([(part.fold, part.svm) for part in held_out], official, how)
+    softmax = _tally([(part.fold, part.softmax) for part in held_out], official, how)[1] if kernels else dict(figures)
     figures |= {"softmax": softmax, "kernels": kernels, "diverged": any(fold.metrics()["diverged"] for fold in folds)}
     published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
     about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}
@@ -149,14 +151,14 @@ def _default_folder(runs: Sequence[Run]) -> Path:
 
 
 def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dict[str, Svm], _HeldOut]:
-    from asc_dist.ensemble import (
-        svm_fit,  # scikit-learn takes seconds to import, and an ensemble that is up to date needs none
-    )
-
     scores = Scores.read(fold.path / SCORES)
     if not np.isfinite(scores.embeddings).all():
         raise UserError(f"{fold.path} has embeddings that are not finite. Delete it and train with a lower rate.")
     train, test = scores.select(~scores.is_test), scores.select(scores.is_test)
+    if not kernels:
+        return {}, _HeldOut(fold.number, join([test]), join([test]), scores.tests_official_set)
+    from asc_dist.ensemble import svm_fit  # scikit-learn takes seconds to import
+
     labels = metrics.targets(train.clips, train.classes).argmax(1)
     labels, parts = (np.repeat(x, train.crop_counts) for x in (labels, svm_fit.calibration_parts(train.clips)))
     classes, balance = len(train.classes), fold.recipe().data.balance  # or the SVMs would undo the network's
@@ -165,13 +167,13 @@ def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dic
     return svms, _HeldOut(fold.number, join([by_svms]), join([test]), scores.tests_official_set)
 
 
-def _tally(held_out: Sequence[tuple[int, Scores]], official: bool) -> tuple[Scores, dict[str, Any]]:
+def _tally(held_out: Sequence[tuple[int, Scores]], official: bool, how: Combine) -> tuple[Scores, dict[str, Any]]:
     """Every held-out clip's scores, and the figures. A fold's own come from that fold's members alone."""
-    scores = join([part for _, part in held_out])
+    scores = join([part for _, part in held_out], how)
     pooled = metrics.summarise(scores)
     headline = metrics.summarise(scores.select(clip.split == "test" for clip in scores.clips)) if official else pooled
     folds = {
-        str(number): metrics.summarise(join([part.test_set(fold) for fold, part in held_out if fold == number]))
+        str(number): metrics.summarise(join([part.test_set(fold) for fold, part in held_out if fold == number], how))
         for number in sorted({fold for fold, _ in held_out})
     }
     rest = {"folds": folds, "pooled_accuracy": pooled["accuracy"], "pooled": pooled}

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from asc_dist.features import microphones
-from asc_dist.features.frontend import DECIBELS, FrontEnd, moments
+from asc_dist.features.frontend import DECIBELS, FrontEnd
 from asc_dist.recipe.schema import Augment
 from asc_dist.system.imports import users_own
 
@@ -46,10 +46,11 @@ class Augmenter:
     def vary_recording(self, crops: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
         """Log-power crops, (batch, bands, frames) -> the same, through other microphones, scaled and normalised."""
         if "gains" in draws:
-            crops = crops + draws["gains"][:, :, None]
+            crops = self.front_end.amplify(crops, draws["gains"])
         crops = self.front_end.scale(crops)
         if "style_mixed" in draws:
-            crops = mixstyle(crops, draws["style_weights"], draws["style_partners"]).where(draws["style_mixed"], crops)
+            mixed = self.front_end.mix_styles(crops, draws["style_weights"], draws["style_partners"])
+            crops = mixed.where(draws["style_mixed"], crops)
         return self.front_end.normalise(crops)
 
     def draw_masks_and_mixup(self, batch: int, random: Generator) -> Draws:
@@ -57,19 +58,28 @@ class Augmenter:
         if settings.band_mask or settings.time_mask:
             draws["kept_bands"] = _outside_stretch(batch, features.bands, settings.band_mask, random)
             draws["kept_frames"] = _outside_stretch(batch, features.crop_frames, settings.time_mask, random)
-        if settings.mixup:
-            draws["mixup_weight"] = np.array(random.beta(settings.mixup, settings.mixup), np.float32)
-            draws["mixup_partners"] = random.permutation(batch)
-        return draws
+        return draws | draw_mixup(settings.mixup, batch, random)
 
     def mask_and_mix(self, crops: Tensor, companions: list[Tensor], draws: Mapping[str, Tensor]) -> list[Tensor]:
         """SpecAugment, then mixup. Returns the network's input, then the companions, mixed alike."""
         if "kept_bands" in draws:
-            crops = crops * draws["kept_bands"][:, :, None] * draws["kept_frames"][:, None, :]
-        if "mixup_weight" not in draws:
-            return [crops, *companions]
-        partners, weight = draws["mixup_partners"], draws["mixup_weight"]
-        return [torch.lerp(tensor.index_select(0, partners), tensor, weight) for tensor in (crops, *companions)]
+            crops = self.front_end.mask(crops, draws["kept_bands"]) * draws["kept_frames"][:, None, :]
+        return mix([crops, *companions], draws)
+
+
+def draw_mixup(alpha: float, batch: int, random: Generator) -> Draws:
+    if not alpha:
+        return {}
+    return {
+        "mixup_weight": np.array(random.beta(alpha, alpha), np.float32),
+        "mixup_partners": random.permutation(batch),
+    }
+
+
+def mix(tensors: list[Tensor], draws: Mapping[str, Tensor]) -> list[Tensor]:
+    if "mixup_weight" not in draws:
+        return tensors
+    return [torch.lerp(each.index_select(0, draws["mixup_partners"]), each, draws["mixup_weight"]) for each in tensors]
 
 
 def _outside_stretch(batch: int, size: int, most: int, random: Generator) -> np.ndarray:
@@ -77,10 +87,3 @@ def _outside_stretch(batch: int, size: int, most: int, random: Generator) -> np.
     width = random.integers(0, min(most, size), (batch, 1), endpoint=True)
     place = np.arange(size) - random.integers(0, size - width, endpoint=True)
     return ((place < 0) | (place >= width)).astype(np.float32)
-
-
-def mixstyle(crops: Tensor, weights: Tensor, partners: Tensor) -> Tensor:
-    """Frequency-wise MixStyle: blend each band's mean and deviation with those of another crop."""
-    mean, deviation = moments(crops, (2,))
-    new_mean, new_deviation = (torch.lerp(own.index_select(0, partners), own, weights) for own in (mean, deviation))
-    return (crops - mean) * (new_deviation / deviation) + new_mean

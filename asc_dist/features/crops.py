@@ -46,7 +46,7 @@ def log_power(log_mel: Tensor) -> Tensor:
 class Spectrograms:
     """Many clips' spectrograms in one array."""
 
-    log_mel: Tensor  # (all frames, bands) int16, clip after clip
+    log_mel: Tensor  # (all frames, bands) int16, clip after clip; float32 for a waveform's rows
     lengths: np.ndarray  # (clips,) frames
     crop_frames: int
     tagger_embeddings: Tensor | None = None  # (all test-time crops, tagger_size)
@@ -85,6 +85,10 @@ class Spectrograms:
     def test_crops(self, clips: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The clip and the first frame of each test-time crop of `clips`."""
         return np.repeat(clips, self.crop_counts[list(clips)]), np.concatenate([self._starts[clip] for clip in clips])
+
+    def start_choices(self, clips: np.ndarray, wrap: bool) -> np.ndarray:
+        """At how many frames a training crop of each clip may begin."""
+        return self.lengths[clips] if wrap else np.maximum(self.lengths[clips] - self.crop_frames, 0) + 1
 
     def locate(self, clips: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """(3 or 4, crops): what `gather` needs to know of each crop."""

@@ -105,6 +105,17 @@ class FrontEnd(nn.Module):
         """(batch, bands, frames) of natural-log power -> the same shape, scaled and normalised."""
         return self.normalise(self.scale(crops))
 
+    def amplify(self, crops: Tensor, gains: Tensor) -> Tensor:
+        """Unscaled crops, through a natural-log power gain for each band: (batch, bands)."""
+        return crops + gains[:, :, None]
+
+    def mask(self, crops: Tensor, factors: Tensor) -> Tensor:
+        """Normalised crops, times a factor for each band: (batch, bands)."""
+        return crops * factors[:, :, None]
+
+    def mix_styles(self, crops: Tensor, weights: Tensor, partners: Tensor) -> Tensor:
+        return mixstyle(crops, weights, partners)
+
     def scale(self, crops: Tensor) -> Tensor:
         """Also drops the hidden bands, so that they have no part in any statistic."""
         if self.hidden_bands:
@@ -124,6 +135,8 @@ class FrontEnd(nn.Module):
         kind = self.settings.normalise
         if kind == "none":
             return crops
+        if kind == "level":
+            return crops - crops.mean((1, 2), keepdim=True)
         mean, deviation = moments(crops, (1, 2) if kind == "crop" else (2,))
         standard = (crops - mean) / deviation
         return RESIDUAL_WEIGHT * crops + standard if kind == "residual" else standard
@@ -140,3 +153,10 @@ def moments(crops: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     mean = crops.mean(dims, keepdim=True)
     variance = (crops - mean).square().sum(dims, keepdim=True) / (math.prod(crops.shape[dim] for dim in dims) - 1)
     return mean, variance.sqrt().clamp_min(DEVIATION_FLOOR)
+
+
+def mixstyle(crops: Tensor, weights: Tensor, partners: Tensor) -> Tensor:
+    """Frequency-wise MixStyle: blend each band's mean and deviation with those of another crop."""
+    mean, deviation = moments(crops, (2,))
+    new_mean, new_deviation = (torch.lerp(own.index_select(0, partners), own, weights) for own in (mean, deviation))
+    return (crops - mean) * (new_deviation / deviation) + new_mean

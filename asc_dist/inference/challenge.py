@@ -143,14 +143,15 @@ def _system(members: Sequence[Member], augments: Sequence[Augment]) -> dict[str,
     external = _external_data(classifiers, augments)
     augmentation = [name for each in augments for key, name in _AUGMENTATIONS.items() if getattr(each, key)]
     kinds = {"power": "mel energies", "log": "log-mel energies", "decibel": "log-mel energies"}
+    methods = [Path(each.model.backbone or each.model.name).name for each in classifiers]
     description = {
         "input_sampling_rate": _joined([f"{each.features.sample_rate / 1000:g}kHz" for each in classifiers]),
         "acoustic_features": _joined([kinds[each.features.scale] for each in classifiers]),
         "embeddings": "audio tagger" if taggers else None,
         "data_augmentation": _joined([*augmentation, *(name for each in augments for name in each.extra)]),
-        "machine_learning_method": _joined([*(each.model.name for each in classifiers), "SVM"]),
-        "ensemble_method_subsystem_count": sum(len(member.svms) for member in members),
-        "decision_making": "average",
+        "machine_learning_method": _joined([*methods, *["SVM"] * any(member.svms for member in members)]),
+        "ensemble_method_subsystem_count": sum(len(member.svms) or 1 for member in members),
+        "decision_making": "average" if members[0].combine == "mean" else "geometric mean",
         "external_data_usage": _joined(list(external.values())),
     }
     return {
@@ -167,6 +168,8 @@ def _external_data(classifiers: Sequence[Classifier], augments: Sequence[Augment
         if tagger := classifier.model.tagger:
             name = Path(tagger).name if Path(tagger).is_absolute() else tagger
             found[f"Training data of the audio tagger {name}"] = "embeddings"
+        if backbone := classifier.model.backbone:
+            found[f"Training data of the model {Path(backbone).name}"] = "pre-trained model"
         if parent := classifier.model.start_from:
             found[f"Training data of the model {Path(parent).name}"] = "pre-trained model"
     for folder in filter(None, (each.microphone_folder for each in augments)):

@@ -91,6 +91,8 @@ def _unchecked(predictor: Predictor, clips: Sequence[Clip]) -> Iterator[str]:
         yield "whether the model trained on this audio in other files: it is from 0.1.0, and knows only their bytes."
     for name in sorted({each.tagger.name for each in classifiers if isinstance(each.tagger, HubTagger)}):
         yield f"what the tagger {name} was trained on."
+    for name in sorted({each.model.backbone for each in classifiers if each.model.backbone}):
+        yield f"what the backbone {name} was pretrained on."
     yield "training audio that was cut, resampled or compressed, and is filed under another location."
 
 

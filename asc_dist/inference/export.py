@@ -76,7 +76,7 @@ def _convert(predictor: Predictor, rate: int) -> bytes:
     if sum(tensor.nbytes for tensor in (*graph.parameters(), *graph.buffers())) > MOST_BYTES:
         raise UserError("This model is over 2 GB, the most that one ONNX file holds. Export fewer members.")
     try:
-        with torch.no_grad(), _quiet():
+        with torch.no_grad(), graph.in_torch(), _quiet():
             program = torch.onnx.export(
                 graph,
                 (torch.zeros(2, 3 * _longest_crop(predictor, rate)),),

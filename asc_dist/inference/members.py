@@ -46,10 +46,8 @@ def _of_run(run: Run, trust_code: bool) -> list[Member]:
         raise UserError(f"The folds of {path} trained on different data. Name one of them, or train them again.")
     if ensemble_folder.is_ensemble(run.ensemble):
         say(f"{run.ensemble} is out of date, so the folds vote without SVMs. `asc-dist ensemble` gathers it again.")
-    return [
-        Member(fold.run.info()["name"], fold.number, model_file.load(fold.path / MODEL, trust_code=trust_code), {})
-        for fold in folds
-    ]
+    models, how = (model_file.load(fold.path / MODEL, trust_code=trust_code) for fold in folds), run.info()["combine"]
+    return [Member(fold.run.info()["name"], fold.number, model, {}, how) for fold, model in zip(folds, models)]
 
 
 def front_end_key(features: Features) -> str:

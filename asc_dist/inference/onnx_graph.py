@@ -1,19 +1,23 @@
 """From waveforms to probabilities as one module that can be traced for any batch size and length."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asc_dist.ensemble.combine import mean_over_members, mean_over_svms
+from asc_dist.ensemble.combine import mean_over_svms, over_members
 from asc_dist.ensemble.folder import Member
 from asc_dist.features.crops import crop_rows, crop_starts, crop_times, log_power, starts_at
 from asc_dist.features.frontend import FrontEnd
+from asc_dist.features.waveform import WaveFrontEnd
 from asc_dist.inference.members import front_end_key, tagger_key
+from asc_dist.inference.onnx_extractors import portable
 from asc_dist.models.classifier import Classifier
-from asc_dist.recipe.schema import Features
+from asc_dist.models.encoders.audio import AudioEncoder
+from asc_dist.recipe.schema import Features, Waveform
 
 
 class PortableFrontEnd(FrontEnd):
@@ -56,7 +60,7 @@ class PortableFrontEnd(FrontEnd):
 
 
 class Graph(nn.Module):
-    """(batch, samples) -> (batch, classes). Members share front ends and taggers, as they do in `Predictor`."""
+    """(batch, samples) -> (batch, classes). Members share front ends and frozen networks, as they do in `Predictor`."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         super().__init__()
@@ -64,13 +68,29 @@ class Graph(nn.Module):
         self.parts = nn.ModuleList(part for m in members for part in (m.classifier, *m.svms.values()))
         classifiers = [part for part in self.modules() if isinstance(part, Classifier)]
         settings = {front_end_key(part.features): part.features for part in classifiers}
-        self.front_ends = {key: PortableFrontEnd(features) for key, features in settings.items()}
+        self.front_ends = {
+            key: WaveFrontEnd(features) if isinstance(features, Waveform) else PortableFrontEnd(features)
+            for key, features in settings.items()
+        }
         self.parts.extend(self.front_ends.values())
+        self.encoder_keys = [m.classifier.encoder_key if m.classifier.model.is_frozen else None for m in members]
+
+    @contextmanager
+    def in_torch(self) -> Iterator[None]:
+        """While it is traced, no backbone may use its library's feature extractor."""
+        encoders = [part for part in self.modules() if isinstance(part, AudioEncoder)]
+        for encoder in encoders:
+            encoder.portable = portable(encoder.extractor, encoder.about["name"])
+        try:
+            yield
+        finally:
+            for encoder in encoders:
+                encoder.portable = None
 
     def forward(self, waveform: Tensor) -> Tensor:
         log_mel = {key: front_end.whole(waveform) for key, front_end in self.front_ends.items()}
-        tagged, votes = {}, []
-        for member in self.members:
+        tagged, encoded, votes = {}, {}, []
+        for member, encoder_key in zip(self.members, self.encoder_keys):
             classifier, tagger_embedding = member.classifier, []
             features = classifier.features
             own = log_mel[front_end_key(features)]
@@ -79,11 +99,16 @@ class Graph(nn.Module):
                     tagged[key] = _embed(tagger, log_mel[front_end_key(tagger.features)], features, own.shape[1])
                 tagger_embedding = [tagged[key]]
             crops = _cut(own, crop_starts(own.shape[1], features.crop_frames), features.crop_frames)
-            probabilities, embeddings = classifier(crops, *tagger_embedding)
+            if encoder_key:
+                if encoder_key not in encoded:
+                    encoded[encoder_key] = classifier.encode(crops)
+                probabilities, embeddings = classifier.from_encoded(encoded[encoder_key])
+            else:
+                probabilities, embeddings = classifier(crops, *tagger_embedding)
             if member.svms:
                 probabilities = mean_over_svms(member.svms, embeddings)
             votes.append(probabilities.reshape(waveform.shape[0], -1, len(classifier.classes)).mean(1))
-        return mean_over_members((vote, torch.ones(())) for vote in votes)
+        return over_members(((vote, torch.ones(())) for vote in votes), self.members[0].combine)
 
 
 def _cut(log_mel: Tensor, starts: Tensor, crop_frames: int) -> Tensor:

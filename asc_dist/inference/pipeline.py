@@ -9,16 +9,17 @@ from torch import Tensor
 
 from asc_dist.audio import AudioError
 from asc_dist.data.seen import hashes_of_audio
-from asc_dist.engine.score import score_clips
+from asc_dist.engine.score import CropScores, encode_clips, score_clips, score_encoded
 from asc_dist.engine.tagging import embed_audio, embed_spectrogram
 from asc_dist.ensemble.combine import Vote, combine, svm_probabilities
 from asc_dist.ensemble.folder import Member
 from asc_dist.features.crops import Spectrograms, crop_times
-from asc_dist.features.frontend import FrontEnd
+from asc_dist.features.waveform import front_end_for
 from asc_dist.inference.members import front_end_key, tagger_key
 from asc_dist.inference.recordings import Recording
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
+from asc_dist.recipe.schema import Combine
 from asc_dist.scoring.scores import mean_per_clip
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
@@ -56,16 +57,17 @@ class Votes:
 
     name: str
     seconds: float
+    how: Combine = "mean"
     members: list[Crops] = field(default_factory=list)
     trained_on: bool = False  # by any member. Not looked up where the caller chooses who may vote.
 
     def whole(self, classes: list[str]) -> np.ndarray:
         """(classes,)."""
-        return combine((crops.whole() for crops in self.members), classes, 1)[0]
+        return combine((crops.whole() for crops in self.members), classes, 1, self.how)[0]
 
     def between(self, classes: list[str], edges: np.ndarray) -> np.ndarray:
         """(len(edges) - 1, classes)."""
-        return combine((crops.between(edges) for crops in self.members), classes, len(edges) - 1)
+        return combine((crops.between(edges) for crops in self.members), classes, len(edges) - 1, self.how)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class _Decoded:
     log_mel: dict[str, Tensor]  # by front end
     votes: Votes
     tagger_embeddings: dict[Hashable, Tensor] = field(default_factory=dict)
+    encoded: dict[str, Tensor] = field(default_factory=dict)  # by frozen backbone
 
     def embedded_for(self, classifier: Classifier) -> Tensor:
         """The output of the classifier's tagger."""
@@ -100,7 +103,7 @@ class Pipeline:
         parts = [*(member.classifier for member in members), *taggers.values()]
         settings = {front_end_key(part.features): part.features for part in parts if isinstance(part, Classifier)}
         # On the CPU, as the feature cache computes them.
-        self.front_ends = {key: FrontEnd(features) for key, features in settings.items()}
+        self.front_ends = {key: front_end_for(features) for key, features in settings.items()}
 
     def votes(self, recordings: Sequence[Recording], may_vote: MayVote | None = None) -> Iterator[Votes | AudioError]:
         """In order. `may_vote` is asked about each recording, by its index, and each member."""
@@ -120,7 +123,7 @@ class Pipeline:
         return [result.votes if isinstance(result, _Decoded) else result for result in results]
 
     def _decode(self, recording: Recording, recognise: bool) -> _Decoded | AudioError:
-        log_mel, votes = {}, Votes(recording.name, 0)
+        log_mel, votes = {}, Votes(recording.name, 0, self.members[0].combine)
 
         def timed(rate: int) -> Iterator[np.ndarray]:
             samples = 0
@@ -141,15 +144,30 @@ class Pipeline:
 
 def _score(member: Member, decoded: list[_Decoded]) -> None:
     classifier, features = member.classifier, member.classifier.features
-    log_mel = [clip.log_mel[front_end_key(features)] for clip in decoded]
-    times = [crop_times(features, len(frames)).numpy() for frames in log_mel]
-    embeddings = torch.cat([clip.embedded_for(classifier) for clip in decoded]) if classifier.tagger else None
-    scored = score_clips(classifier, Spectrograms.of(log_mel, features.crop_frames, embeddings), range(len(decoded)))
+    times = [crop_times(features, len(clip.log_mel[front_end_key(features)])).numpy() for clip in decoded]
+    scored = _crop_scores(classifier, decoded)
     probabilities = svm_probabilities(member.svms, scored.embeddings) if member.svms else scored.probabilities
     for clip, starts, last in zip(decoded, times, np.cumsum(scored.counts)):
         rows, ends = slice(last - len(starts), last), starts + features.crop_seconds
         ends[-1] = max(ends[-1], clip.votes.seconds)  # frames leave out less than a hop at the end
         clip.votes.members.append(Crops(classifier.classes, probabilities[rows], scored.embeddings[rows], starts, ends))
+
+
+def _crop_scores(classifier: Classifier, decoded: list[_Decoded]) -> CropScores:
+    def spectrograms(clips: list[_Decoded]) -> Spectrograms:
+        embeddings = torch.cat([clip.embedded_for(classifier) for clip in clips]) if classifier.tagger else None
+        log_mel = [clip.log_mel[front_end_key(classifier.features)] for clip in clips]
+        return Spectrograms.of(log_mel, classifier.features.crop_frames, embeddings)
+
+    if not classifier.model.is_frozen:
+        return score_clips(classifier, spectrograms(decoded), range(len(decoded)))
+    key = classifier.encoder_key
+    if new := [clip for clip in decoded if key not in clip.encoded]:
+        outputs = encode_clips(classifier, together := spectrograms(new), range(len(new)))
+        for clip, own in zip(new, outputs.split(together.crop_counts.tolist())):
+            clip.encoded[key] = own
+    each = [clip.encoded[key] for clip in decoded]
+    return score_encoded(classifier, torch.cat(each), np.array([len(own) for own in each]))
 
 
 def _groups(recordings: Sequence[Recording], most: int) -> Iterator[range]:

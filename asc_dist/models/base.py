@@ -15,3 +15,7 @@ class Network(nn.Module):
     def forward(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         """(batch, 1, bands, frames) -> logits, (batch, classes)."""
         return self.head(self.embed(crops, *tagger_embedding))
+
+    def learning_part(self) -> nn.Module:
+        """What the training loop runs. Its tensors have the same names as in the whole network."""
+        return self

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from asc_dist.errors import UserError
+from asc_dist.models import encoders
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Features, Model
@@ -35,6 +36,7 @@ class Header(NamedTuple):
     top_hz: float | None
     by_file: bool | None
     code: dict[str, str]
+    backbone: dict[str, Any] | None  # `name`, `revision`, `licence`, and the settings that build it
 
 
 def read(path: Path) -> tuple[Tensors, Header]:
@@ -90,6 +92,8 @@ def _describe(classifier: Classifier) -> dict[str, Any]:
         "by_file": classifier.by_file,
         "code": classifier.code,
     }
+    if classifier.model.backbone:
+        about["backbone"] = classifier.backbone.encoder.about
     if isinstance(tagger := classifier.tagger, HubTagger):
         return about | {"hub_tagger": {"name": tagger.name, "revision": tagger.revision, "digest": tagger.digest}}
     return about | ({"tagger": _describe(tagger)} if tagger else {})
@@ -108,6 +112,7 @@ def _header(about: dict[str, Any], path: Path) -> Header:
         about.get("top_hz"),
         about.get("by_file"),
         about.get("code", {}),
+        about.get("backbone"),
     )
 
 
@@ -130,6 +135,7 @@ def _build(header: Header, path: Path, trust_code: bool | str) -> Classifier:
         multi_label=header.multi_label,
         tagger=tagger,
         tagger_size=header.tagger_size,
+        encoder=encoders.rebuilt(header.backbone, model) if header.backbone else None,
     )
     classifier.front_end.limit(header.top_hz)
     classifier.by_file, classifier.code = header.by_file, header.code

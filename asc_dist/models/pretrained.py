@@ -11,7 +11,8 @@ from torch import Tensor
 
 from asc_dist import audio
 from asc_dist.errors import UserError
-from asc_dist.system.imports import require_extra
+from asc_dist.models import hub
+from asc_dist.models.encoders.audio import load, run
 
 BATCH = 8
 UNORDERED = "set-"
@@ -21,29 +22,15 @@ class HubTagger:
     """No code from the model's repository is ever run."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        require_extra("hub", "transformers")
-        import transformers
-
-        transformers.logging.set_verbosity_error()  # it would list the unused weights of the model's own head
-        transformers.logging.disable_progress_bar()
-        folder = Path(name).expanduser()
-        self.name = str(folder.absolute()) if folder.is_dir() else name
-        self.revision: str | None = None  # the commit on the Hub, from which every file is then taken
         try:
-            if not folder.is_dir():  # the cache keeps each file in snapshots/COMMIT/
-                self.revision = Path(transformers.utils.cached_file(name, "config.json", revision=revision)).parent.name
-            options = {"revision": self.revision, "trust_remote_code": False}
-            self.extractor = transformers.AutoFeatureExtractor.from_pretrained(self.name, **options)
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)  # for weights that the file lacks, so that `digest` is stable
-                model = transformers.AutoModel.from_pretrained(self.name, dtype=torch.float32, **options)
-        except (OSError, ValueError) as error:
+            source = hub.find(name, revision, pickled_too=True)
+            self.extractor, self.model = load(source, safetensors_only=False)
+        except UserError as error:
             raise UserError(
-                f"The tagger {name} is no finished run of tagger.toml, and no Hugging Face audio model that can be "
-                f"loaded ({str(error).splitlines()[0]}). Train one with `asc-dist train tagger --data DIR`, "
-                "use the recipe tagging-ast, or set model.tagger."
+                f"The tagger {name} is no finished run of tagger.toml, and no Hugging Face audio model. Train one with "
+                f"`asc-dist train tagger --data DIR`, use the recipe tagging-ast, or set model.tagger. {error}"
             ) from error
-        self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
+        self.name, self.revision = source.name, source.revision
         # Each release of transformers may order and name the tensors in its own way.
         each = sorted(weights_digest([tensor]) for tensor in self.model.state_dict().values())
         self.digest = UNORDERED + hashlib.sha256("".join(each).encode()).hexdigest()[:16]
@@ -68,9 +55,8 @@ class HubTagger:
     def embed(self, stretches: Iterator[np.ndarray]) -> Iterator[Tensor]:
         """The last hidden layer, pooled over time, of each stretch. They have one length, so none is padded."""
         while batch := list(islice(stretches, BATCH)):
-            inputs = self.extractor(batch, sampling_rate=self.extractor.sampling_rate, return_tensors="pt")
             with torch.no_grad():
-                output = self.model(**inputs.to(self.model.device))
+                output = run(self.extractor, self.model, batch)
             pooled = output.get("pooler_output")
             yield from (output.last_hidden_state.mean(1) if pooled is None else pooled).flatten(1).cpu()
 

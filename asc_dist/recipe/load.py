@@ -15,6 +15,7 @@ from asc_dist.system.files import shipped
 from asc_dist.system.settings import read_toml
 
 Table = dict[str, Any]
+FOR_BACKBONES = "backbone"  # the defaults are the paper's, which would ruin a pretrained network
 
 
 class Choices(NamedTuple):
@@ -53,6 +54,8 @@ def load_members(source: Path | str, overrides: Sequence[str] = ()) -> dict[str,
     """By name, the recipes that an ensemble's recipe lists. Its own settings, and the overrides, apply to each."""
     path = find(source)
     shared = reduce(_merge, map(_override, overrides), _read(path))
+    if shared.get("model", {}).get("name") == "backbone":  # only for the members that have one
+        del shared["model"]["name"]
     members: dict[str, Recipe] = {}
     unused = set(shared.get("model", {}))
     for member in load(path, overrides).ensemble.members:
@@ -112,16 +115,19 @@ def _identity(recipe: Recipe) -> Table:
 def _read(path: Path, children: tuple[Path, ...] = ()) -> Table:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself, directly or through others. Rename it, or extend another recipe.")
-    table = read_toml(path)
-    if (found := _parent(path, table.pop("extends", None))) is None:
+    table = _merge({}, read_toml(path))
+    if (found := _parent(path, table)) is None:
         return table
+    table.pop("extends", None)
     inherited = _read(found, (*children, path.resolve()))
     return _merge({k: v for k, v in inherited.items() if k not in ("description", "published_accuracy")}, table)
 
 
-def _parent(path: Path, extends: object) -> Path | None:
-    if extends is None:
-        return None
+def _parent(path: Path, table: Table) -> Path | None:
+    if (extends := table.get("extends")) is None:
+        keys = dotted(table)
+        base = shipped_recipes()[FOR_BACKBONES] if "model.backbone" in keys and "ensemble.members" not in keys else path
+        return None if base.samefile(path) else base
     if not isinstance(extends, str):
         raise UserError(f'{path}: extends must be one name in quotes, such as "lcnn".')
     found = find(extends.replace("\\", "/"), path.parent)
@@ -134,7 +140,7 @@ def _users_part(path: Path | None) -> tuple[str | None, list[Table]]:
     names, tables = {file.resolve(): name for name, file in shipped_recipes().items()}, []
     while path and path.resolve() not in names:
         tables.append(read_toml(path))
-        path = _parent(path, tables[-1].get("extends"))
+        path = _parent(path, tables[-1])
     return names[path.resolve()] if path else None, tables
 
 
@@ -142,6 +148,8 @@ def _merge(base: Table, changes: Table) -> Table:
     merged = dict(base)
     for key, value in changes.items():
         before = base.get(key)
+        if key == "model" and isinstance(value, dict) and "backbone" in value:
+            value = {"name": "backbone"} | value
         if isinstance(before, dict) and isinstance(value, dict):
             if key == "model" and value.get("name", before.get("name")) != before.get("name"):
                 before = {k: v for k, v in before.items() if k == "start_from"}  # the rest were another network's

@@ -11,6 +11,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Kernel = Literal["rbf", "sigmoid"]
+Combine = Literal["mean", "product"]
 
 PAPERS_DATA = "dcase2020"  # the name of its data copy
 # The settings that each built-in network takes, beside `name` and `start_from`.
@@ -20,6 +21,7 @@ NETWORK_KEYS = {
     "tagging": {"tagger"},
     "tagger": {"width", "dropout"},
     "cp_resnet": {"width", "dropout"},
+    "backbone": {"backbone", "depth", "freeze", "dropout"},
 }
 
 
@@ -59,7 +61,7 @@ class Spectrogram(Settings):
 class Features(Spectrogram):
     crop_seconds: float = Field(5.0, gt=0, le=120)
     scale: Literal["power", "log", "decibel"] = "power"
-    normalise: Literal["band", "crop", "residual", "none"] = "band"
+    normalise: Literal["band", "crop", "level", "residual", "none"] = "band"
 
     @property
     def crop_frames(self) -> int:
@@ -79,18 +81,47 @@ class Features(Spectrogram):
         return self
 
 
+class Waveform(Features):
+    """Samples in rows of one hop, for a backbone with a front end of its own. It is derived, and in no recipe."""
+
+    @classmethod
+    def at(cls, sample_rate: int, asked: Features) -> Self:
+        hop, fft = sample_rate // 100, 1 << (sample_rate // 16).bit_length()
+        shared = asked.model_dump(include={"crop_seconds", "normalise"})
+        return cls(sample_rate=sample_rate, bands=hop, hop=hop, fft=fft, window=fft, **shared)
+
+    def frames_in(self, seconds: float) -> int:
+        return round(seconds * self.sample_rate / self.hop)
+
+    def spectrogram_settings(self) -> dict[str, Any]:
+        return {"waveform": self.sample_rate, "hop": self.hop}
+
+
 class Model(Settings):
     name: str = "lcnn"
     attention: Literal["cbam", "se", "both", "none"] | None = None
     dropout: Share | None = None
     width: int | None = Field(None, ge=1, le=1024)
     tagger: str | None = None
+    backbone: str | None = None
+    depth: float | None = Field(None, gt=0, le=1)
+    freeze: Probability | None = None
     options: dict[str, Any] | None = None
     start_from: str | None = None
 
     @property
     def is_users_own(self) -> bool:
         return ":" in self.name
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only a head learns, from a backbone's cached output."""
+        return self.freeze == 1
+
+    @property
+    def has_cached_network(self) -> bool:
+        """Whether filling the cache runs a network, which a GPU speeds up."""
+        return bool(self.tagger) or self.is_frozen
 
     @model_validator(mode="after")
     def _applies(self) -> Self:
@@ -100,6 +131,8 @@ class Model(Settings):
             raise ValueError(f"{self.name} takes no {foreign[0]}, only {', '.join(sorted(network_keys(self.name)))}")
         if self.name == "tagging" and not self.tagger:
             raise ValueError("tagging needs a tagger: a run of tagger.toml, or a Hugging Face model")
+        if self.name == "backbone" and not self.backbone:
+            raise ValueError("backbone must be a Hugging Face name, such as timm/resnet18.a1_in1k, or a folder")
         return self
 
 
@@ -114,6 +147,7 @@ class Augment(Settings):
     gain_db: float = Field(0.0, ge=0, le=60)
     shift: bool = False
     extra: list[Reference] = []
+    views: int = Field(0, ge=0, le=100)
 
 
 class Train(Settings):
@@ -124,6 +158,7 @@ class Train(Settings):
     optimiser: Literal["sgd", "adamw"] = "sgd"
     learning_rate: float = Field(1e-3, gt=0)
     final_learning_rate: float = Field(1e-6, ge=0)
+    backbone_rate: float = Field(0.1, gt=0, le=1)
     momentum: Share = 0.9
     weight_decay: float = Field(1e-3, ge=0)
     schedule: Literal["restarts", "cosine"] = "restarts"
@@ -145,7 +180,8 @@ class CrossValidation(Settings):
 
 class Ensemble(Settings):
     members: list[str] = []
-    kernels: list[Kernel] = Field(["rbf", "sigmoid"], min_length=1)
+    kernels: list[Kernel] = ["rbf", "sigmoid"]
+    combine: Combine = "mean"
     c: float = Field(1.0, gt=0)
 
 

@@ -27,10 +27,15 @@ def size_of(path: Path, trust_code: bool = False) -> Size:
         stored = tensor_file.under("network", tensors)
         count = sum(tensor.numel() for name, tensor in stored.items() if not name.endswith(BATCH_NORM_STATISTICS))
         return Size(count, None, features.crop_seconds)
-    # On a CPU our first layers are restated for speed, with more arithmetic. A user's code may need real values.
-    with torch.random.fork_rng([]), torch.device("cpu" if model.is_users_own else "meta"), torch.no_grad():
+    # On a CPU our first layers are restated for speed, with more arithmetic. Others' code may need real values.
+    place = "cpu" if model.is_users_own or header.backbone else "meta"
+    with torch.random.fork_rng([]), torch.device(place), torch.no_grad():
         tagger_size, shape = header.tagger_size, (features.bands, features.crop_frames)
-        network = models.build(model, len(header.classes), *shape, tagger_size).eval()
+        if header.backbone:
+            classifier = model_file.load(path).requires_grad_(False)
+            network, shape = classifier.network, (features.bands, classifier.features.crop_frames)
+        else:
+            network = models.build(model, len(header.classes), *shape, tagger_size).eval()
         with FlopCounterMode(display=False) as counter:
             network(torch.zeros(1, 1, *shape), *([torch.zeros(1, tagger_size)] if tagger_size else []))
     count = sum(parameter.numel() for parameter in network.parameters())

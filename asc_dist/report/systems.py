@@ -10,6 +10,7 @@ from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.combine import join
 from asc_dist.ensemble.gather import OFFICIAL
 from asc_dist.errors import UserError, listing
+from asc_dist.recipe.schema import Combine
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import Published, published_for, stored_with
 from asc_dist.runs.resolve import EnsembleFolder, absolute, resolve, run_around
@@ -78,7 +79,7 @@ def _run(path: Path, seeds: list[Run], asked: list[int]) -> System:
     system.runs = [seed for seed in ready if _settings(ready[seed]) == _settings(ready[run])]
     if strangers := [seed.path.name for seed in ready if seed not in system.runs]:
         system.notes.append(f"Trained with other settings, and left out: {listing(strangers)}.")
-    system.outputs[SOFTMAX] = [_softmax(system, ready[seed]) for seed in system.runs]
+    system.outputs[SOFTMAX] = [_softmax(system, ready[seed], info["combine"]) for seed in system.runs]
     return system
 
 
@@ -88,7 +89,10 @@ def _settings(folds: list[FoldFolder]) -> list[dict[str, Any]]:
 
 def _add_svms(system: System, run: Run) -> None:
     """They come first, since `predict` uses them."""
-    gathered = [seed for seed in system.runs if ensemble_folder.finished(seed.ensemble)]
+    finished = [seed for seed in system.runs if ensemble_folder.finished(seed.ensemble)]
+    gathered = [seed for seed in finished if ensemble_folder.info(seed.ensemble)["kernels"]]
+    if not (gathered or run.info()["kernels"]):
+        return
     abouts = [ensemble_folder.info(seed.ensemble) for seed in gathered]
     folds = sorted(fold.number for member in system.members for fold in member)
     found = [
@@ -111,8 +115,8 @@ def _add_svms(system: System, run: Run) -> None:
 def _ensemble(path: Path) -> System:
     about = ensemble_folder.info(path)
     members = about["members"]
-    system = System(path, about, outputs={SVM: [Scores.read(path / SCORES)]})
-    system.description = f"{len(members)} member(s), with {' and '.join(about['kernels'])} SVMs"
+    system = System(path, about, outputs={SVM if about["kernels"] else SOFTMAX: [Scores.read(path / SCORES)]})
+    system.description = ensemble_folder.summary(about)
     system.models = [path / member["folder"] / MODEL for member in members if member["fold"] == members[0]["fold"]]
     system.published = stored_with(about)
     system.tests_official_set = ensemble_folder.metrics(path)["scored_on"] == OFFICIAL
@@ -124,13 +128,13 @@ def _ensemble(path: Path) -> System:
     by_run = defaultdict(list)
     for fold in folds:
         by_run[fold.run].append(fold)
-    system.members, system.outputs[SOFTMAX] = list(by_run.values()), [_softmax(system, folds)]
+    system.members, system.outputs[SOFTMAX] = list(by_run.values()), [_softmax(system, folds, about["combine"])]
     return system
 
 
-def _softmax(system: System, folds: list[FoldFolder]) -> Scores:
-    """For each clip, the mean output of the networks that never trained on its location."""
-    return join([_held_out(system, fold) for fold in folds])
+def _softmax(system: System, folds: list[FoldFolder], how: Combine) -> Scores:
+    """For each clip, the combined output of the networks that never trained on its location."""
+    return join([_held_out(system, fold) for fold in folds], how)
 
 
 def _held_out(system: System, fold: FoldFolder) -> Scores:

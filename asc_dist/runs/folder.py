@@ -200,8 +200,9 @@ class Run:
         return self.path / "ensemble"
 
     def info(self) -> dict[str, Any]:
-        """`name`, `description`, `published_accuracy`, `kernels`, `c`, and `members` (paths from this folder)."""
-        return read_stored(self.path / RUN_FILE, name=str, members=list, folds=list, kernels=list)
+        """`name`, `description`, `published_accuracy`, `kernels`, `c`, `combine` and `members` (paths from here)."""
+        info = read_stored(self.path / RUN_FILE, name=str, members=list, folds=list, kernels=list)
+        return {"combine": "mean"} | info
 
     def fold(self, number: int) -> FoldFolder:
         return FoldFolder(self.path / f"fold{number}")

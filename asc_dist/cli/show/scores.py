@@ -10,7 +10,7 @@ from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import listing
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.runs.published import stored_with
-from asc_dist.scoring.figures import Metrics, headline, interval, value
+from asc_dist.scoring.figures import SOFTMAX, SVM, Metrics, headline, interval, value
 from asc_dist.system.console import out, printable
 
 SYNTHETIC = "The data is synthetic: these scores say nothing about real recordings."
@@ -23,13 +23,14 @@ def show_fold(fold: FoldFolder) -> None:
 
 
 def show_ensemble(folder: Path) -> None:
-    """The SVMs' result, with that of the plain softmax ensemble beside it."""
+    """Any SVMs' result, with that of the plain softmax ensemble beside it."""
     about, figures = ensemble_folder.info(folder), ensemble_folder.metrics(folder)
     softmax = figures["softmax"]
-    table = _table("SVM\naccuracy", "SVM\nlog loss", "softmax\naccuracy", "softmax\nlog loss")
+    outputs = [SVM, SOFTMAX] if figures["kernels"] else [SOFTMAX]
+    table = _table(*(f"{output}\n{figure}" for output in outputs for figure in ("accuracy", "log loss")))
 
     def add(title: str, *pair: Metrics, style: str | None = None) -> None:
-        cells = [value(output, name) for output in pair for name in ("accuracy", "log_loss")]
+        cells = [value(output, name) for output in pair[: len(outputs)] for name in ("accuracy", "log_loss")]
         table.add_row(title, f"{pair[0]['clips']:,}", *cells, style=style)
 
     for number, fold in figures["folds"].items():
@@ -38,9 +39,10 @@ def show_ensemble(folder: Path) -> None:
         add("held-out clips", figures["pooled"], softmax["pooled"])
     add(figures["scored_on"], figures, softmax, style="bold")
     lead = f"On the {figures['scored_on']}: {headline(figures)}"
-    _show_lines([f"{folder}: {len(about['members'])} member(s), with {' and '.join(figures['kernels'])} SVMs", lead])
+    _show_lines([f"{folder}: {ensemble_folder.summary(about)}", lead])
     out.print(table)
-    lines = [f"`predict` uses the SVMs. The softmax's 95% interval in the last row: {interval(softmax, 'accuracy')}"]
+    note = f"`predict` uses the SVMs. The softmax's 95% interval in the last row: {interval(softmax, 'accuracy')}"
+    lines = [note] if figures["kernels"] else []
     if published := stored_with(about):
         lines.append(f"Published on the official test set, for the {published.output}: {published.accuracy:.1f}%")
     _show_lines([*lines, *[SYNTHETIC] * about["synthetic"]])
