@@ -209,7 +209,7 @@ def test_unfit_backbones_are_explained(backbone, toy_data, tmp_path):
 
 
 @pytest.mark.hub
-def test_probe_works_as_shipped_and_records_its_backbone(toy_data, tmp_path):
-    fold = asc_dist.train_fold("probe", data=toy_data, out=tmp_path)
+def test_a_probe_records_the_revision_and_licence_of_its_backbone(toy_data, tmp_path):
+    fold = asc_dist.train_fold("probe", data=toy_data, out=tmp_path, overrides=["model.backbone=resnet18"])
     about = model_file.read(fold.path / MODEL)[1].backbone
     assert (len(about["revision"]), about["licence"]) == (40, "apache-2.0") and fold.metrics()["accuracy"] > 0.9

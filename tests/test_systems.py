@@ -140,7 +140,9 @@ def test_a_missing_tagger_is_explained(toy_data, tmp_path, monkeypatch):
 def test_the_tagger_learns_several_tags_from_fsdkaggles_table(toy_data, tmp_path):
     rows = [f'{c.filename[6:]},"{c.label},device {c.device}"' for c in Copy(toy_data).clips]
     (tmp_path / "train_curated.csv").write_text("\n".join(["fname,labels", *rows]))
-    data = prepare(tmp_path / "train_curated.csv", tmp_path / "copy", audio_dir=toy_data.parent / "audio")
+    data = prepare(
+        tmp_path / "train_curated.csv", tmp_path / "copy", audio_dir=toy_data.parent / "audio", location_pattern=""
+    )
     fold = train_fold("tagger", data=data.path, out=tmp_path / "run", overrides=NARROW)
     assert 0 < fold.metrics()["lwlrap"] <= 1 and len(fold.metrics()["per_class"]) == 5
     assert (Scores.read(fold.path / SCORES).probabilities.sum(1) > 1.5).all()

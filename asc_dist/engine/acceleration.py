@@ -41,9 +41,8 @@ class Acceleration:
             if gpu
             else steps * share * crop >= CPU_VALUES
         )
-        # A head has nothing worth compiling, and a library's network may be random, or leave torch, in Python.
+        # A library's network may be random, or leave torch, in Python. A head alone is too quick to need speeding up.
         pretrained = recipe.model.backbone is not None
-        fine_tuned = pretrained and not recipe.model.is_frozen
         return cls(
             torch_device,
             bfloat16=native_bfloat16(torch_device) and not recipe.model.is_frozen
@@ -51,7 +50,7 @@ class Acceleration:
             else settings.precision == "bfloat16",
             compile=pays and not pretrained if settings.compile == "auto" else settings.compile,
             sync_batch_norm=sync and not recipe.model.is_frozen,
-            whole_step_graph=alone and not users_own and not fine_tuned,
+            whole_step_graph=alone and not users_own and not pretrained,
             network_graphs=alone and users_own and settings.accumulate == 1,
             users_own=users_own or pretrained,
         )

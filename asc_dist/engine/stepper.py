@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from asc_dist.engine.batches import Sampler
+from asc_dist.engine.batches import Batches, Sampler
 from asc_dist.engine.cuda_graph import ReplayedStep
 from asc_dist.engine.distributed import Processes
 from asc_dist.engine.step import Learner
@@ -20,7 +20,7 @@ def stepper(
     )
     forward = acceleration.accelerate(learner.network, [crops, *tagger_embedding], kind)
     learner.forward = processes.accelerator.prepare_model(forward) if processes else forward
-    if not acceleration.whole_step_graph:
+    if not (acceleration.whole_step_graph and isinstance(batches, Batches)):
         return lambda: learner.learn(*batches.at(learner.step, *share))
     if forward is learner.network:
         return ReplayedStep(learner, batches, batches.make)

@@ -1,6 +1,7 @@
 """The libraries' pretrained networks, each as a function from crops to one vector a crop."""
 
 import copy
+import json
 from functools import lru_cache
 from typing import Any
 
@@ -26,7 +27,7 @@ def pretrained(settings: Model) -> Encoder:
 
 def rebuilt(about: dict[str, Any], settings: Model) -> Encoder:
     """From an encoder's `about`, ready to take a model file's weights. It needs no network."""
-    return _build(about, settings.depth or 1.0, None)
+    return copy.deepcopy(_empty(json.dumps(about), settings.depth or 1.0))
 
 
 def _hub_name(name: str) -> str:
@@ -43,6 +44,11 @@ def _hub_name(name: str) -> str:
 def _loaded(source: hub.Source, depth: float, _modified: tuple[int, ...]) -> Encoder:
     about = {"name": source.name, "revision": source.revision, "licence": source.licence, "config": source.config}
     return _build(about, depth, source)
+
+
+@lru_cache(1)  # every fold of an ensemble asks for it
+def _empty(about: str, depth: float) -> Encoder:
+    return _build(json.loads(about), depth, None)
 
 
 def _build(about: dict[str, Any], depth: float, source: hub.Source | None) -> Encoder:
