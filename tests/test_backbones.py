@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from asc_dist.errors import Stopped, UserError
 from asc_dist.features.waveform import WaveFrontEnd
 from asc_dist.inference.onnx_extractors import portable
 from asc_dist.models import encoders, model_file
-from asc_dist.models.backbone import Backbone
+from asc_dist.models.classifier import Classifier
 from asc_dist.models.encoders.image import ImageEncoder
 from asc_dist.recipe.load import load, load_members
 from asc_dist.recipe.schema import Features, Model, Waveform
@@ -168,13 +169,29 @@ def test_microphones_and_the_bandwidth_limit_filter_a_waveform():
     assert front_end.scale(crops)[:, :, 5:-5].std((1, 2)).tolist() == pytest.approx([0.707, 0], abs=1e-3)
 
 
+def started(outputs, labels, locations):
+    encoder = encoders.Encoder()
+    encoder.size = outputs.shape[1]
+    classifier = Classifier(Features(), Model(name="backbone", backbone="x", freeze=1.0), list("abc"), encoder=encoder)
+    clips = [SimpleNamespace(labels=(int(label),), location=int(place)) for label, place in zip(labels, locations)]
+    discriminant.start_head(classifier, outputs, clips, np.eye(3, dtype=bool)[labels], np.ones(len(labels), int), True)
+    return classifier.backbone
+
+
+def test_a_head_is_unsure_where_its_features_tell_only_locations_apart():
+    torch.manual_seed(0)
+    locations = torch.arange(240) % 60
+    places = torch.randn(60, 200)
+    network = started(places[locations] + 0.1 * torch.randn(240, 200), locations % 3, locations)
+    assert network.head(network.standardise.eval()(torch.randn(100, 200))).softmax(1).amax(1).mean() < 0.5
+
+
 @pytest.mark.parametrize("rows", [12, 300])
 def test_the_head_starts_as_the_shrunk_discriminant(rows):
     torch.manual_seed(0)
-    labels, encoder = torch.arange(rows) % 3, encoders.Encoder()
-    outputs, encoder.size = torch.randn(rows, 40) + torch.randn(3, 40)[labels], 40
-    network = Backbone(3, encoder, freeze=1)
-    discriminant.start_head(network, outputs, torch.eye(3)[labels], balance=True)
+    labels = torch.arange(rows) % 3
+    outputs = torch.randn(rows, 40) + torch.randn(3, 40)[labels]
+    network = started(outputs, labels, range(rows))
     standard = network.standardise.eval()(outputs)
     centres = torch.stack([standard[labels == label].mean(0) for label in range(3)])
     covariance = (standard - centres[labels]).T.cov(correction=0) + discriminant.SHRINKAGE * torch.eye(40)

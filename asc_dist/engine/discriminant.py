@@ -3,38 +3,76 @@
 With far more features than recordings, that generalises better than where gradient descent ends, and takes no steps.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from asc_dist.models.backbone import Backbone
+from asc_dist.data.copy import Clip
+from asc_dist.engine.step import loss_of
+from asc_dist.models.classifier import Classifier
 
 SHRINKAGE = 0.5  # added to the standardised covariance's diagonal
 DEVIATION_FLOOR = 0.05  # of the mean deviation, so that a unit which hardly ever fires is not blown up
-LOGIT_DEVIATION = 0.7  # within a class. Features are far from Gaussian, and the raw discriminant is overconfident.
-MOST_ROWS = 8192  # for the covariance
+MOST_ROWS = 4096  # for the covariance
+PARTS = 3
+SCALES = np.geomspace(0.001, 1, 31).tolist()
 
 
 @torch.no_grad()
-def start_head(network: Backbone, outputs: Tensor, truth: Tensor, *, balance: bool) -> None:
-    """From the encoder's `outputs`, (rows, size), and their `truth`, (rows, classes) of zeros and ones."""
-    mean, norm = outputs.mean(0), network.standardise
+def start_head(
+    classifier: Classifier, outputs: Tensor, clips: Sequence[Clip], truth: np.ndarray, rows: np.ndarray, balance: bool
+) -> None:
+    """`outputs` is (all rows, size). The training `clips` have `truth`, (clips, classes), and so many `rows` each."""
+    norm, head = classifier.backbone.standardise, classifier.backbone.head
     assert norm.running_mean is not None and norm.running_var is not None
-    standard = outputs - mean
+    standard = outputs - (mean := outputs.mean(0))
     deviation = standard.square().mean(0).sqrt()
     variance = (deviation + DEVIATION_FLOOR * deviation.mean()).square()
     norm.running_mean.copy_(mean)
     norm.running_var.copy_(variance)
     standard /= (variance + norm.eps).sqrt()
 
-    counts, some = truth.sum(0), slice(None, None, -(-len(truth) // MOST_ROWS))
-    centres = truth.T @ standard / counts.clamp_min(1)[:, None]
-    residuals = standard[some] - truth[some] / truth[some].sum(1, keepdim=True).clamp_min(1) @ centres
-    residuals /= len(residuals) ** 0.5
-    weights = _solve(residuals, centres.T).T
-    weights *= (LOGIT_DEVIATION / (residuals @ weights.T).square().sum(0).mean().sqrt()).clamp_max(1)
-    prior = (counts.sign() if balance else counts) + 1e-6
-    network.head.weight.copy_(weights)
-    network.head.bias.copy_((prior / prior.sum()).log() - (weights * centres).sum(1) / 2)
+    targets, parts = (torch.from_numpy(np.repeat(each, rows, 0)) for each in (truth.astype(np.float32), _parts(clips)))
+    shares = (targets.sum(0).sign() if balance else targets.sum(0)) + 1e-6
+    prior = (shares / shares.sum()).log()
+    scale = _calibrated_scale(standard, targets, parts, prior, classifier.multi_label)
+    weights, bias = _discriminant(standard, targets)
+    head.weight.copy_(scale * weights)
+    head.bias.copy_(scale * bias + prior)
+
+
+def _parts(clips: Sequence[Clip]) -> np.ndarray:
+    """(clips,): each class's locations go to the parts in turn."""
+    locations = dict.fromkeys(clip.location for clip in sorted(clips, key=lambda clip: clip.labels))
+    part = {location: number % PARTS for number, location in enumerate(locations)}
+    return np.array([part[clip.location] for clip in clips])
+
+
+def _calibrated_scale(standard: Tensor, targets: Tensor, parts: Tensor, prior: Tensor, multi_label: bool) -> float:
+    """The raw discriminant is far too sure. This is the best scale for training locations that it wasn't fitted on."""
+    logits, truths = [], []
+    for part in range(PARTS):
+        fitted = parts != part
+        tested = ~fitted & (targets @ (targets[fitted].sum(0) == 0).float() == 0)  # of classes that the rest have
+        if fitted.any() and tested.any():
+            weights, bias = _discriminant(standard[fitted], targets[fitted])
+            logits.append(standard[tested] @ weights.T + bias)
+            truths.append(targets[tested])
+    if not logits:
+        return SCALES[len(SCALES) // 2]
+    held_out, truth = torch.cat(logits), torch.cat(truths)
+    return min(SCALES, key=lambda scale: float(loss_of(0, multi_label, scale * held_out + prior, truth)))
+
+
+def _discriminant(standard: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights, (classes, size), and biases."""
+    some = slice(None, None, -(-len(targets) // MOST_ROWS))
+    centres = targets.T @ standard / targets.sum(0).clamp_min(1)[:, None]
+    residuals = standard[some] - targets[some] / targets[some].sum(1, keepdim=True).clamp_min(1) @ centres
+    weights = _solve(residuals / len(residuals) ** 0.5, centres.T).T
+    return weights, -(weights * centres).sum(1) / 2
 
 
 def _solve(residuals: Tensor, right: Tensor) -> Tensor:

@@ -104,9 +104,9 @@ class FoldSetup:
         """The part of the classifier that learns, as it is before the first step."""
         classifier, clips = self.classifier, self.split.train
         if self.encoded and not self.recipe.model.start_from:
-            truth = np.repeat(self.truth, self.encoded.counts[clips] * len(self.encoded.views), 0)
-            outputs, balance = self.encoded.of(clips).flatten(0, 1), self.recipe.data.balance
-            start_head(classifier.backbone, outputs, torch.from_numpy(truth).float(), balance=balance)
+            outputs, rows = self.encoded.of(clips).flatten(0, 1), self.encoded.counts[clips] * len(self.encoded.views)
+            trained = [self.copy.clips[i] for i in clips]
+            start_head(classifier, outputs, trained, self.truth, rows, self.recipe.data.balance)
         elif self.recipe.model.backbone and not self.encoded:
             crop = self.spectrograms.cut(np.array(clips[:1]), np.zeros(1, int), classifier.torch_device)[0]
             classifier.backbone.freeze_unused(classifier.front_end(crop)[:, None])
