@@ -137,7 +137,6 @@ def test_a_cut_file_is_refused(format, share):
         (encode(tone())[:30], "truncated"),
         (b"<html>Not found</html>" * 9, "not audio"),
         (b"\0\0\0\x20ftypM4A " + bytes(500), "not audio"),
-        (encode(tone(), subtype="PCM_24", endian="BIG"), "big-endian"),
         (encode(np.array([0, np.nan, 0]), subtype="FLOAT"), "NaN"),
         (encode(np.array([0, np.inf, 0]), subtype="FLOAT"), "infinite"),
     ],
@@ -248,3 +247,27 @@ def test_a_segment_does_not_depend_on_those_read_before(tmp_path):
     path = saved_by_ffmpeg(tmp_path / "a.m4a", "aac", np.random.default_rng(0).uniform(-0.3, 0.3, (1, 3 * 48000)))
     first, _, again = (audio.read(audio.Segment(path, start, start + 1), 48000) for start in (1, 2, 1))
     assert np.array_equal(first, again)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT"])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_big_endian_wav_gives_the_same_samples(subtype, channels):
+    big, little = (encode(np.c_[(tone(),) * channels], subtype=subtype, endian=order) for order in ("BIG", "LITTLE"))
+    assert np.array_equal(audio.read(big, RATE), audio.read(little, RATE))
+
+
+def test_aiff_that_was_written_to_a_pipe_is_read():
+    file = io.BytesIO()
+    soundfile.write(file, tone(), RATE, format="AIFF")
+    piped = bytearray(whole := file.getvalue())
+    for at in (4, whole.index(b"COMM") + 10, whole.index(b"SSND") + 4):
+        piped[at : at + 4] = bytes(4)
+    assert np.array_equal(audio.read(bytes(piped), RATE), audio.read(whole, RATE))
+
+
+def test_audio_is_found_whatever_its_extension(tmp_path):
+    (tmp_path / "copy/recordings").mkdir(parents=True)
+    for name in ("memo", "x.rec", f"copy/recordings/{'a' * 32}"):
+        (tmp_path / name).write_bytes(encode(tone()))
+    (tmp_path / "LICENSE").write_text("RIFF is a format")
+    assert [path.name for path in audio.find(tmp_path)] == ["memo", "x.rec"]

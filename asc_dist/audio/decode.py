@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
@@ -63,16 +63,13 @@ def _open(file: BinaryIO) -> InputContainer:
     codec.thread_count = 1  # files are decoded side by side instead
     if container.format.name == "caf" and codec.name == "alac":
         codec.options["flags2"] = "+skip_manual"  # or FFmpeg takes the last packet's padding off twice
-    if codec.name.endswith("le") and file.seek(0) == 0 and file.read(4) == b"RIFX":
-        container.close()
-        raise AudioError("is a big-endian WAV file, which FFmpeg misreads. Convert it with `sox IN OUT.flac`")
     return container
 
 
 def _whole(file: BinaryIO) -> Iterator[Block]:
     tally = Tally()
     with _open(file) as container:
-        blocks = _blocks(container, tally)
+        blocks = _blocks(file, container, tally)
         for block in _trimmed(blocks, container) if _is_short_vorbis(file, container) else blocks:
             tally.seconds += len(block.samples) / block.sample_rate
             yield block
@@ -108,7 +105,7 @@ def _segment(segment: Segment) -> Iterator[Block]:
             container.seek(target, stream=stream)
         else:
             position = 0
-        for samples, rate, time in _blocks(container, Tally(), segment.end + WARM_UP_SECONDS):
+        for samples, rate, time in _blocks(file, container, Tally(), segment.end + WARM_UP_SECONDS):
             position = round((time or 0) * rate) if position is None else position
             first = round(segment.start * rate) - position
             last = max(first + 1, round(segment.end * rate) - position)
@@ -142,10 +139,10 @@ def _take_idle(path: object) -> tuple[BinaryIO, InputContainer] | None:
     return None
 
 
-def _blocks(container: InputContainer, tally: Tally, until: float = np.inf) -> Iterator[Block]:
+def _blocks(file: BinaryIO, container: InputContainer, tally: Tally, until: float = np.inf) -> Iterator[Block]:
     stream, mixer, first_rate = container.streams.audio[0], _Mixer(), None
     origin = float((stream.start_time or 0) * (stream.time_base or 0))
-    for frame, time in _joined(_frames(container, tally, origin + until)):
+    for frame, time in _joined(_frames(file, container, tally, origin + until)):
         if frame.sample_rate != (first_rate := first_rate or frame.sample_rate):
             raise AudioError("changes its sample rate part of the way through. Save its parts as separate files")
         samples, rate = mixer.mono(_floats(frame)), frame.sample_rate
@@ -156,7 +153,7 @@ def _blocks(container: InputContainer, tally: Tally, until: float = np.inf) -> I
             yield Block(samples, rate, None if time is None else time - origin)
 
 
-def _frames(container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
+def _frames(file: BinaryIO, container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
     stream = container.streams.audio[0]
     # Tags lie between the frames of joined MP3s, and a header that overstates its length ends in half a sample.
     tolerant = container.format.name == "mp3" or stream.codec_context.name.startswith("pcm")
@@ -164,6 +161,9 @@ def _frames(container: InputContainer, tally: Tally, until: float) -> Iterator[a
     if decoder.name == "aac" and decoder.is_open:  # the noise that it makes up must not depend on earlier segments
         decoder, setup = av.AudioCodecContext.create("aac", "r"), decoder.extradata
         decoder.extradata = setup
+    elif decoder.name.endswith("le") and file.seek(0) == 0 and file.read(4) == b"RIFX":  # FFmpeg overlooks the order
+        decoder = cast(av.AudioCodecContext, av.CodecContext.create(decoder.name.removesuffix("le") + "be", "r"))
+        decoder.sample_rate, decoder.layout = stream.codec_context.sample_rate, stream.codec_context.layout
     for packet in container.demux(stream):
         tally.add(packet)
         try:

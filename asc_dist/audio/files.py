@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +17,12 @@ from asc_dist.errors import UserError
 SUFFIXES = {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"}
 SUFFIXES |= {".aifc", ".au", ".caf", ".sph", ".m4a", ".m4b", ".m4r", ".mp4", ".aac", ".3gp", ".3ga", ".3gpp", ".amr"}
 SUFFIXES |= {".awb", ".wma", ".webm", ".weba", ".mka", ".mkv", ".mov", ".wv", ".ape", ".mp2", ".ac3", ".spx", ".gsm"}
+SUFFIXES |= {".qta"}
+_SIGNATURE = re.compile(
+    rb"(RIF[FX]|RF64|BW64)....(WAVE|AVI )|riff\.|FORM....AIF|fLaC|OggS|ID3[\2-\4]|caff\0|\.snd|#!AMR|NIST_1A|wvpk"
+    rb"|....ftyp(?!hei|mif|avif|crx)|\x1aE\xdf\xa3|0&\xb2u|\xff[\xe3\xf1-\xf3\xf9-\xfb]",
+    re.DOTALL,
+)
 PACKET_BYTES = 3 << 16
 _OPTIONS = {
     # Playlists are left out, since they make FFmpeg open other files and addresses.
@@ -64,11 +72,13 @@ class _Nameless:
     def __init__(self, file: BinaryIO, padding: int) -> None:
         self.file, self.position = file, 0
         self.real_size = file.seek(0, os.SEEK_END)
-        self.size = self.real_size + padding
+        self.size, self.header = self.real_size + padding, _completed_aiff_header(file, self.real_size)
 
     def read(self, count: int) -> bytes:
         self.file.seek(min(self.position, self.real_size))
         content = self.file.read(count)
+        if header := self.header[self.position : self.position + len(content)]:
+            content = header + content[len(header) :]
         self.position += len(content)
         return content
 
@@ -78,6 +88,15 @@ class _Nameless:
 
     def tell(self) -> int:
         return self.position
+
+
+def _completed_aiff_header(file: BinaryIO, size: int) -> bytes:
+    """One that was written to a pipe states that its sound has no length. For any other file, nothing."""
+    file.seek(0)
+    if file.read(8) != b"FORM\0\0\0\0" or size >= 1 << 31:
+        return b""
+    chunks, found, _ = file.read(4096).partition(b"SSND\0\0\0\0")
+    return b"FORM" + (size - 8).to_bytes(4) + chunks + b"SSND" + (size - 16 - len(chunks)).to_bytes(4) if found else b""
 
 
 def open_container(file: BinaryIO, padding: int = 0) -> InputContainer:
@@ -103,6 +122,17 @@ def is_audio(name: str | Path) -> bool:
     return os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122
 
 
+def holds_audio(path: Path) -> bool:
+    """By its extension, or else by its first bytes. The recordings inside a data copy don't count."""
+    if is_audio(path):
+        return True
+    if re.search(r"(^|/)recordings/[0-9a-f]{32}$", path.as_posix()) or not os.path.isfile(path):  # noqa: PTH113
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_SIGNATURE.match(file.read(16)))
+    return False
+
+
 def find(folder: Path) -> list[Path]:
     """The audio files in a folder and below it, sorted."""
-    return sorted(filter(is_audio, walk(folder)))
+    return sorted(filter(holds_audio, walk(folder)))
