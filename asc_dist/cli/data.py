@@ -29,6 +29,10 @@ def prepare(
         str | None,
         Option(metavar="REGEX", help="The location is this pattern's group in each file's path ('': infer none)."),
     ] = None,
+    class_level: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Which level of folders holds the classes, not counting splits and folds."),
+    ] = None,
     clip_seconds: Annotated[
         float | None,
         Option(metavar="N", help="Cut anything longer into clips of N seconds. Default: 10, if over a minute."),
@@ -77,6 +81,7 @@ def prepare(
             split=split,
             config=config,
             location_pattern=location_pattern,
+            class_level=class_level,
             clip_seconds=clip_seconds,
             background=background,
             skip_bad=skip_bad,

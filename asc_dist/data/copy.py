@@ -5,16 +5,21 @@ recordings/DIGEST               files that are cut into segments, and files that
 state.json, dataset_info.json   what `datasets.load_from_disk` needs
 clips.arrow                     the shards' rows without audio, so that opening touches none
 earlier/FINGERPRINT.arrow       the same before each update, for the runs that began then
+checked.json                    the files whose audio was last found intact, with their times
+options.json                    what `prepare` was told, for the next time
 copy.json                       format, fingerprints and shards; written last, it marks the copy as finished
 """
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 
 from asc_dist.audio.files import Segment
+from asc_dist.audio.measure import digest_of
 from asc_dist.data.clip import Clip, fingerprint_of, hash_of
 from asc_dist.data.shards import FEATURES, RECORDINGS, clips_of, map_table, write_index
 from asc_dist.errors import UserError
@@ -22,6 +27,11 @@ from asc_dist.system.files import check_format, read_json, write_json
 
 FORMAT = 2
 MANIFEST, INDEX, UNFINISHED, EARLIER = "copy.json", "clips.arrow", "unfinished.txt", "earlier"
+CHECKED, OWN_DIGEST = "checked.json", ".digest"
+
+
+class DamagedAudio(UserError):
+    """Stored bytes that are not those that were prepared."""
 
 
 class Copy:
@@ -34,7 +44,10 @@ class Copy:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
             raise UserError(_why_no_copy(self.path))
-        manifest = read_json(self.path / MANIFEST)
+        try:
+            manifest = read_json(self.path / MANIFEST)
+        except UserError:
+            raise self._damaged(f"{MANIFEST} can't be read") from None
         if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
             raise self._damaged(f"{MANIFEST} states no format")
         check_format(self.path / MANIFEST, manifest["format"], FORMAT)
@@ -51,6 +64,8 @@ class Copy:
             raise self._damaged(f"{MANIFEST} lacks {error}") from None
         self._rows = {c.digest: (path, row) for path, clips in self.shards.items() for row, c in enumerate(clips)}
         self._mapped: dict[Path, pa.ChunkedArray] = {}
+        self._intact: set[str] = set()  # recordings
+        self._checking = Lock()
         if fingerprint and fingerprint != self.fingerprint:
             self._go_back(fingerprint, manifest.get("earlier_names", {}))
         for digest in {clip.recording for clip in self.clips if clip.recording}:
@@ -68,8 +83,20 @@ class Copy:
         """The original file of `clips[index]`, or its segment of a long one. `asc_dist.audio` reads either."""
         clip = self.clips[index]
         if clip.recording:
-            return Segment(self.path / RECORDINGS / clip.recording, clip.start or 0, clip.end or clip.seconds)
+            return Segment(self.recording(clip.recording), clip.start or 0, clip.end or clip.seconds)
         return self.content(clip.digest)
+
+    def recording(self, digest: str) -> Path:
+        """A file in `recordings/`, which is checked the first time. One that was converted has its digest beside it."""
+        path = self.path / RECORDINGS / digest
+        with self._checking:
+            if digest not in self._intact:
+                own = path.with_suffix(OWN_DIGEST)
+                wanted = own.read_text(errors="replace") if own.exists() else digest
+                if not path.is_file() or digest_of(path) != wanted:
+                    raise self._damaged_audio(f"{RECORDINGS}/{digest}")
+                self._intact.add(digest)
+        return path
 
     def holds(self, digest: str) -> bool:
         """Whether a shard has this file."""
@@ -78,17 +105,30 @@ class Copy:
     def content(self, digest: str) -> bytes:
         """A file's bytes. Safe from many threads: a race only maps a shard twice."""
         if not self.holds(digest):
-            return (self.path / RECORDINGS / digest).read_bytes()
-        shard, row = self._rows[digest]
-        if shard not in self._mapped:
+            return self.recording(digest).read_bytes()
+        try:
+            return self._stored(*self._rows[digest], digest)
+        except FileNotFoundError:  # the copy was updated after it was opened
+            self._rows = Copy(self.path)._rows
+            return self.content(digest)
+
+    def check_shard(self, shard: Path) -> None:
+        for row, clip in enumerate(self.shards[shard]):
+            if not clip.recording:
+                self._stored(shard, row, clip.digest)
+
+    def _stored(self, shard: Path, row: int, digest: str) -> bytes:
+        with suppress(LookupError, pa.ArrowException):
             try:
-                self._mapped[shard] = map_table(shard)["audio"]
-            except FileNotFoundError:  # the copy was updated after it was opened
-                self._rows = Copy(self.path)._rows
-                return self.content(digest)
-            except (OSError, pa.ArrowException):
-                raise self._damaged(f"{shard.name} can't be read") from None
-        return self._mapped[shard][row]["bytes"].as_py()
+                if (column := self._mapped.get(shard)) is None:
+                    column = self._mapped[shard] = map_table(shard)["audio"]
+            except FileNotFoundError:
+                raise
+            except OSError:
+                raise self._damaged_audio(shard.name) from None
+            if (content := column[row]["bytes"].as_py()) and digest_of(content) == digest:
+                return content
+        raise self._damaged_audio(shard.name)
 
     def release(self) -> None:
         """Unmap the shards, whose pages would otherwise count as this process's memory."""
@@ -126,7 +166,19 @@ class Copy:
             self.fingerprint = fingerprint
 
     def _damaged(self, fault: str) -> UserError:
-        return UserError(f"The data copy {self.path} is damaged: {fault}. Copy it again, or delete and prepare it.")
+        quoted = shlex.quote(str(self.path))
+        return UserError(
+            f"The data copy {self.path} is damaged: {fault}. Copy it again, or delete and prepare it: "
+            f"`rm -r {quoted}`, then `asc-dist prepare SOURCE --to {quoted}`."
+        )
+
+    def _damaged_audio(self, what: str) -> DamagedAudio:
+        with suppress(OSError):  # so that `prepare` checks every file, whatever its times say
+            (self.path / CHECKED).unlink()
+        return DamagedAudio(
+            f"The data copy {self.path} is damaged: the audio in {what} has changed since it was prepared. "
+            "Run the same `asc-dist prepare` again to repair it."
+        )
 
 
 def _why_no_copy(path: Path) -> str:

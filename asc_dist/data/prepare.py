@@ -10,7 +10,9 @@ from filelock import FileLock, Timeout
 from asc_dist.data import copy, format1, store
 from asc_dist.data.clip import Clip, fingerprint_of
 from asc_dist.data.copy import Copy
+from asc_dist.data.integrity import damaged_files, note_intact
 from asc_dist.data.locations import with_locations
+from asc_dist.data.options import remember, with_remembered
 from asc_dist.data.segments import Cutting
 from asc_dist.data.sources import dcase
 from asc_dist.data.sources.checks import check
@@ -35,6 +37,7 @@ def prepare(
     split: str | None = None,
     config: str | None = None,
     location_pattern: str | None = None,
+    class_level: int | None = None,
     clip_seconds: float | None = None,
     background: str | None = None,
     skip_bad: bool = False,
@@ -45,23 +48,29 @@ def prepare(
 
     `columns` maps a role (file, label, tags, location, device, fold, split, start, end) to a column's name.
     `split` and `config` choose a part of a Hugging Face data set. `background` is the class of unannotated stretches.
+    The copy keeps the columns, `location_pattern`, `class_level`, `clip_seconds` and `background` for its updates.
     """
-    to, cutting = Path(to).expanduser(), Cutting(clip_seconds, background and tidy(background))
+    to = Path(to).expanduser()
     _check_destination(to)
+    given: dict[str, object] = {f"{role}_column": name for role, name in (columns or {}).items()}
+    given |= {"location_pattern": location_pattern, "class_level": class_level}
+    options = with_remembered(to, given | {"clip_seconds": clip_seconds, "background": background and tidy(background)})
+    columns = {name.removesuffix("_column"): value for name, value in options.items() if name.endswith("_column")}
+    cutting = Cutting(options.get("clip_seconds"), options.get("background"))
+    # The first release raised no doubts about folders or names, and its copies stay up to date without an answer.
+    settled = (to / copy.MANIFEST).exists() and Copy(to).format == 1
+    class_level = options.get("class_level", 1 if settled else None)
     with ExitStack() as stack:
-        entries = list_entries(source, columns or {}, Path(audio_dir) if audio_dir else None, split, config, stack)
+        entries = list_entries(
+            source, columns, Path(audio_dir) if audio_dir else None, split, config, stack, class_level
+        )
         check(entries, source, exact_names=exact_names)
-        entries = with_sides(with_locations(entries, location_pattern))
-        if background is not None and not any(entry.span for entry in entries):
+        entries = with_sides(with_locations(entries, options.get("location_pattern"), listen=not settled))
+        if cutting.background is not None and not any(entry.span for entry in entries):
             raise UserError(f"--background names what timed annotations leave out, and {source} has none.")
-        job = _Job(entries, to, Survey(to, cutting), skip_bad, synthetic)
-        if not (to / copy.MANIFEST).exists():
-            sizes = {entry.blob.place: (entry.blob.size or 0) + store.ROW_BYTES for entry in entries}
-            require_space(to, sum(sizes.values()) - sum(path.stat().st_size for path in to.rglob("[!.]*")))
-            with _lock(to):
-                if not (to / copy.MANIFEST).exists():  # another process may have finished it meanwhile
-                    return job.make()
-        return job.update()
+        made = _Job(entries, to, Survey(to, cutting), skip_bad, synthetic).run()
+    remember(to, options)
+    return made
 
 
 def _check_destination(to: Path) -> None:
@@ -87,6 +96,15 @@ class _Job:
     def __init__(self, entries: Sequence[Entry], to: Path, survey: Survey, skip_bad: bool, synthetic: bool) -> None:
         self.entries, self.to, self.survey, self.skip_bad, self.synthetic = entries, to, survey, skip_bad, synthetic
 
+    def run(self) -> Copy:
+        if not (self.to / copy.MANIFEST).exists():
+            sizes = {entry.blob.place: (entry.blob.size or 0) + store.ROW_BYTES for entry in self.entries}
+            require_space(self.to, sum(sizes.values()) - sum(path.stat().st_size for path in self.to.rglob("[!.]*")))
+            with _lock(self.to):
+                if not (self.to / copy.MANIFEST).exists():  # another process may have finished it meanwhile
+                    return self.make()
+        return self.update()
+
     def make(self) -> Copy:
         (self.to / copy.UNFINISHED).write_text("Run the same `asc-dist prepare` again to finish this copy.\n")
         shards = store.store_new(self.to, self.survey.files(self.entries, "Checking and copying"), self.survey.save)
@@ -98,13 +116,15 @@ class _Job:
         other = UserError(f"{self.to} holds a copy of other data. Delete it, or use another --to.")
         if before.synthetic != self.synthetic:
             raise other
-        if before.format == 1 and self.survey.cutting == Cutting() and format1.is_up_to_date(before, self.entries):
+        damaged = damaged_files(before)
+        may_stay = before.format == 1 and self.survey.cutting == Cutting() and not damaged
+        if may_stay and format1.is_up_to_date(before, self.entries):
             say(f"{self.to} is up to date.")
             return before
         files = [replace(file, content=None) for file in self.survey.files(self.entries, "Looking for changes")]
         clips = [clip for file in files for clip in file.clips]
         self._check(len(clips), before.skipped)
-        if fingerprint_of(clips) == fingerprint_of(before.clips):
+        if not damaged and fingerprint_of(clips) == fingerprint_of(before.clips):
             if lines := [f"{name} {why}" for name, why in self.survey.bad.items() if name not in before.skipped]:
                 say(f"{len(lines):,} new file(s) were left out:{itemise(lines)}")
             say(f"{self.to} is up to date.")
@@ -115,16 +135,19 @@ class _Job:
         with _lock(self.to):
             before = Copy(self.to)  # another process may have updated it meanwhile
             self.survey.save()
-            after = self._finish(store.store_changes(before, files), before)
+            after = self._finish(store.store_changes(before, files, damaged), before)
+        if damaged:
+            say(f"Repaired the damaged audio in {len(damaged):,} file(s) of {self.to}.")
         say(f"Updated {self.to}: {_changes(before.clips, after.clips)}. Runs that began earlier keep their own data.")
         return after
 
     def _check(self, clips: int, skipped_before: dict[str, str]) -> None:
         bad, files = self.survey.bad, len({entry.blob.place for entry in self.entries})
         if self.survey.misplaced:
+            whole = " If each row is a whole file, add --start-column ''." * (files == len(self.entries))
             raise UserError(
                 f"Some annotations lie beyond the end of their recording:{itemise(self.survey.misplaced)}\n"
-                "Give times in seconds from the file's start. If they mean something else, add --start-column ''."
+                f"Correct or remove those rows. Times are in seconds or MM:SS, from the file's start.{whole}"
             )
         if bad and (not clips or not (self.skip_bad or bad.keys() <= skipped_before.keys())):
             lines = itemise([f"{name} {reason}" for name, reason in bad.items()], self.to / BAD_FILES)
@@ -146,7 +169,8 @@ class _Job:
             say(f"Labels that mark a moment, and no stretch of time, were left out:{itemise(points)}")
         if any(entry.span for entry in self.entries) and (unused := self.survey.unused_seconds) >= 1:
             say(f"{duration(unused)} of audio has no annotation and was left out. To use it, add --background NAME.")
-        return Copy(self.to)
+        note_intact(made := Copy(self.to))
+        return made
 
 
 def _changes(before: Sequence[Clip], after: Sequence[Clip]) -> str:

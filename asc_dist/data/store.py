@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import soundfile
 from asc_dist import audio
 from asc_dist.audio.measure import digest_of
 from asc_dist.data.clip import Clip, hash_of
-from asc_dist.data.copy import Copy
+from asc_dist.data.copy import OWN_DIGEST, Copy, DamagedAudio
 from asc_dist.data.shards import RECORDINGS, batches, write_shard
 from asc_dist.data.survey import File
 from asc_dist.errors import UserError
@@ -32,18 +33,21 @@ def store_new(folder: Path, files: Iterable[File], after_each: Callable[[], None
     def items() -> Iterator[Item]:
         for file in files:
             if file.clips[0].recording:
-                _store_recording(folder, file)
+                if not _recording(folder, file.digest).exists():
+                    _store_recording(folder, file)
                 after_each()
                 file = replace(file, content=None)
             yield from ((clip, file) for clip in file.clips)
 
     for batch in batches(items(), SHARD_BYTES, _size):
-        shards[_store_shard(folder, batch, None)] = [clip for clip, _ in batch]
+        if not _shard(folder, batch).exists():
+            _store_shard(folder, batch, None)
+        shards[_shard(folder, batch)] = [clip for clip, _ in batch]
         after_each()
     return shards
 
 
-def store_changes(before: Copy, files: Sequence[File]) -> Shards:
+def store_changes(before: Copy, files: Sequence[File], damaged: set[Path]) -> Shards:
     """Clips stay in their shards, and new ones follow. Audio that is no longer listed is kept for earlier runs."""
     folder, wanted = before.path, {clip.filename: (clip, file) for file in files for clip in file.clips}
     whole = {file.digest for file in files if not file.clips[0].recording}
@@ -52,8 +56,12 @@ def store_changes(before: Copy, files: Sequence[File]) -> Shards:
     for clips in before.shards.values():
         plan += batches((wanted.pop(clip.filename) for clip in clips if clip.filename in wanted), SHARD_BYTES, _size)
     plan += batches(wanted.values(), SHARD_BYTES, _size)
-    recordings = [file for file in files if file.clips[0].recording and not _recording(folder, file.digest).exists()]
-    missing = [batch for batch in plan if not _shard(folder, batch).exists()]
+
+    def lacks(path: Path) -> bool:
+        return path in damaged or not path.exists()
+
+    recordings = [file for file in files if file.clips[0].recording and lacks(_recording(folder, file.digest))]
+    missing = [batch for batch in plan if lacks(_shard(folder, batch))]
     needed = sum(_size(item) for batch in missing for item in batch) + sum(file.blob.size or 0 for file in recordings)
     require_space(folder, needed)
     with progress("Updating", len(recordings) + len(missing)) as advance:
@@ -66,7 +74,8 @@ def store_changes(before: Copy, files: Sequence[File]) -> Shards:
             advance()
     for digest in dropped:
         if not _recording(folder, digest).exists():
-            write_bytes(_recording(folder, digest), before.content(digest))
+            with suppress(DamagedAudio):  # the source no longer has it either
+                write_bytes(_recording(folder, digest), before.content(digest))
             before.release()
     return {_shard(folder, batch): [clip for clip, _ in batch] for batch in plan}
 
@@ -90,15 +99,16 @@ def _recording(folder: Path, digest: str) -> Path:
     return folder / RECORDINGS / digest
 
 
-def _store_shard(folder: Path, batch: Sequence[Item], before: Copy | None) -> Path:
+def _store_shard(folder: Path, batch: Sequence[Item], before: Copy | None) -> None:
     def content(clip: Clip, file: File) -> bytes:
         if clip.recording:
             return b""
-        return before.content(clip.digest) if before and before.holds(clip.digest) else _content(file)
+        if before and before.holds(clip.digest):
+            with suppress(DamagedAudio):
+                return before.content(clip.digest)
+        return _content(file)
 
-    if not (path := _shard(folder, batch)).exists():
-        write_shard(path, ((clip, content(clip, file)) for clip, file in batch))
-    return path
+    write_shard(_shard(folder, batch), ((clip, content(clip, file)) for clip, file in batch))
 
 
 def _content(file: File) -> bytes:
@@ -114,14 +124,13 @@ def _check_unchanged(source: Path | bytes, file: File) -> None:
 
 
 def _store_recording(folder: Path, file: File) -> None:
-    if (path := _recording(folder, file.digest)).exists():
-        return
-    with atomic(path) as scratch:
+    with atomic(path := _recording(folder, file.digest)) as scratch:
         if not file.measurement.seekable:  # each segment would have to be decoded from the file's beginning
             rate = file.measurement.sample_rate
             with soundfile.SoundFile(scratch, "w", rate, 1, "PCM_24", format="FLAC") as flac:
                 for block in audio.blocks(file.content or file.blob.path or _content(file), rate):
                     flac.write(np.clip(block, -1, 1))
+            write_bytes(path.with_suffix(OWN_DIGEST), digest_of(scratch).encode())
         elif file.blob.path and not file.content:
             shutil.copyfile(file.blob.path, scratch)
             _check_unchanged(scratch, file)

@@ -1,5 +1,6 @@
 import io
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,5 +19,20 @@ def wav():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(file.getvalue())
         return file.getvalue()
+
+    return make
+
+
+@pytest.fixture
+def lay_out(tmp_path, wav, monkeypatch):
+    """Makes the folder `set` from audio files' names, and tables' names with their lines."""
+    monkeypatch.chdir(tmp_path)
+
+    def make(names, tables=None):
+        for name in names.split():
+            wav(name, Path("set"))
+        for name, lines in (tables or {}).items():
+            Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+            Path("set", name).write_text("\n".join(lines), encoding="utf-8")
 
     return make

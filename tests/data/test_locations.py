@@ -1,5 +1,6 @@
 import csv
 import random
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -26,6 +27,8 @@ RECORDINGS = ["rec{r}", "b{g:03}", "{g}", "{r}", "{hash}", "{person}", "site_{g}
 SLICES = ["{k}", "{k:03}", "slice{k}", "part_{k}", "{start}_{end}", "{start}", "{start}.0-{end}.0", "{letter}"]
 LAYOUTS = ["{c}/{R}/{S}", "{c}/{R}_{S}", "{c}/{c}_{R}_{S}", "{c}/{R}-{c}-{S}", "{c}/audio/{R}/{n}", "{c}/{R}/{R} {S}"]
 LAYOUTS += ["{c}/clip_{R}_{S}", "{c}/mic{mic}/{R}_{S}"]
+VARIANTS = ["original", "noise", "gain3dB", "clip", "pitch_shift", "aug2", "snr5", "copy", "reverb", "speed0.9"]
+PREFIXES = ["", "muffled_", "Copy of ", "aug_0_", "aug_aug_", "my_echo_", "mp3 ", "noisy-", "old_", "v2_"]
 
 
 def files(pattern, recordings=10, slices=6):
@@ -36,6 +39,15 @@ def files(pattern, recordings=10, slices=6):
             for k in range(slices):
                 words = {"start": 10 * k, "end": 10 * k + 10, "letter": "abcdefghij"[k], "person": PEOPLE[r]}
                 words |= {"hash": f"{random.Random(g).getrandbits(32):08x}", "n": g * slices + k, "mic": k % 2}
+                words |= {
+                    "variant": VARIANTS[k],
+                    "prefix": PREFIXES[k],
+                    "side": "LR"[k % 2],
+                    "half": k // 2,
+                    "day": 20230501 + g,
+                }
+                words |= {"unix": 1683000000 + 900000 * g + 60 * k, "town": chr(0x6771 + g) + "京"}
+                words |= {"unique": f"{random.Random(words['n']).getrandbits(32):08x}"}
                 yield Entry(pattern.format(c=c, r=r, g=g, k=k, **words) + ".wav", BLOB, "", (c,)), g
 
 
@@ -67,6 +79,18 @@ def test_meaningless_labels_score_no_better_than_chance(seed):
         "{c}/rec{g}{letter}",
         "{c}/1-{g}0{g}71-{letter}-0",
         "{c}/{hash}_nohash_{k}",
+        "{c}/{variant}_{g:03}",
+        "{c}/{prefix}{c}_{g:03}",
+        "{c}/{prefix}{g}",
+        "{c}/{prefix}{hash}",
+        "{c}/{side}_take{g}_{k}",
+        "{c}/{day}T10{k:02}00",
+        "{c}/rec{day}10{k:02}00",
+        "{c}/{unix}",
+        "{c}/{unix:X}",
+        "{c}/{town}{k}",
+        "{c}/{unique}_{town}",
+        "{c}/1{g:02}a0{k}Fa",
     ],
 )
 def test_each_recording_is_one_location(pattern):
@@ -78,6 +102,45 @@ def test_each_recording_is_one_location(pattern):
 @pytest.mark.parametrize("pattern", ["{c}/{c}_{person}_{k}", "{c}/{person}{k}", "{c}/{person}/{n}", "{c}/{n}_{person}"])
 def test_a_speaker_is_one_location_across_classes(pattern):
     assert set(infer([entry for entry, _ in files(pattern)]).values()) == set(PEOPLE[:10])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{c}/sentence{k}_speaker{r}", "{c}/{letter}ee_spk_{r}", "{c}/03-0{mic}-0{half}-01-{r:02}"]
+)
+def test_the_person_wins_wherever_the_name_has_it(pattern):
+    entries, truth = zip(*files(pattern, slices=4))
+    found = infer(entries)
+    assert len({(found[e.filename], g % 10) for e, g in zip(entries, truth)}) == len(set(found.values())) == 10
+
+
+def test_a_numbered_file_elsewhere_is_no_original():
+    entries = [entry for entry, g in files("{c}/{person}_{k}") if g % 2] + [e for e, _ in files("{c}/rec{g}/{k}")]
+    found = infer(entries)
+    assert found["dog/bob_0.wav"] == found["dog/bob_1.wav"]
+
+
+@pytest.mark.parametrize("heard", ["first", "second", "both"])
+def test_the_sound_chooses_between_fields_that_cross(tmp_path, heard):
+    def chord(*seed):
+        hertz = np.random.default_rng(seed).uniform(100, 7000, (5, 1))
+        return 0.05 * np.sin(2 * np.pi * hertz * np.arange(2000) / 16000).sum(0)
+
+    for c, a, b in np.ndindex(2, 5, 6):
+        sound = chord(0, c, a) * (heard != "second") + chord(1, c, b) * (heard != "first")
+        (tmp_path / f"in/c{c}").mkdir(parents=True, exist_ok=True)
+        noise = np.random.default_rng([c, a, b]).normal(0, 0.002, 2000)
+        soundfile.write(tmp_path / f"in/c{c}/{PEOPLE[a]}_{b}.wav", sound + noise, 16000)
+
+    def locations(pattern=None):
+        return {clip.location for clip in prepare(tmp_path / "in", tmp_path / "copy", location_pattern=pattern).clips}
+
+    if heard == "both":
+        with pytest.raises(UserError) as refusal:
+            locations()
+        patterns = re.findall("--location-pattern '(.*)'", str(refusal.value))
+        assert list(map(locations, patterns)) == [set("012345"), set(PEOPLE[:5])]
+    else:
+        assert locations() == (set(PEOPLE[:5]) if heard == "first" else set("012345"))
 
 
 @pytest.mark.parametrize(
@@ -112,6 +175,7 @@ def test_inferred_locations_are_shown_and_a_pattern_overrides_them(tmp_path, wav
     assert len(locations(None)) == 12
     assert "b0: dog/b0_ana_0.wav, dog/b0_ana_1.wav" in capsys.readouterr().err
     assert locations(r"_([a-z]+)_\d") == set(PEOPLE[:4])
+    assert locations(None) == set(PEOPLE[:4])  # the copy keeps the correction
     assert locations("") == set()
     for pattern, message in [("(", "not a regular expression"), ("_(ana)_", "finds no location in dog/b1_bob_0")]:
         with pytest.raises(UserError, match=message):

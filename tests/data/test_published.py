@@ -14,21 +14,6 @@ from asc_dist.data.prepare import prepare
 from asc_dist.errors import UserError
 
 
-@pytest.fixture
-def lay_out(tmp_path, wav, monkeypatch):
-    """Makes the folder `set` from audio files' names, and tables' names with their lines."""
-    monkeypatch.chdir(tmp_path)
-
-    def make(names, tables=None):
-        for name in names.split():
-            wav(name, Path("set"))
-        for name, lines in (tables or {}).items():
-            Path("set", name).parent.mkdir(parents=True, exist_ok=True)
-            Path("set", name).write_text("\n".join(lines), encoding="utf-8")
-
-    return make
-
-
 def facts(fields, source="set", **options):
     clips = sorted(prepare(source, "copy", **options).clips, key=lambda clip: clip.filename)
     rows = [tuple(getattr(clip, field) for field in fields.split()) for clip in clips]

@@ -4,10 +4,12 @@ from pathlib import Path
 import datasets
 import pytest
 
+from asc_dist import audio
 from asc_dist.data import copy as copies
 from asc_dist.data import store, survey
 from asc_dist.data.copy import Copy
 from asc_dist.data.prepare import prepare
+from asc_dist.errors import UserError
 
 ROWS = [f"{i}.wav,{'ab'[i % 2]}" for i in range(12)]
 
@@ -80,3 +82,31 @@ def test_a_copy_of_format_1_is_up_to_date_until_its_source_changes(tmp_path, mon
     assert update([rows[0].replace("park", "bus"), *rows[1:]], header=header).classes == ["bus", "café", "park"]
     earlier = Copy("copy", old.fingerprint)
     assert (earlier.clips, earlier.audio(0)) == (old.clips, Path("0.wav").read_bytes())
+
+
+@pytest.mark.parametrize("segments", [False, True])
+@pytest.mark.parametrize("part", [slice(0, 16), slice(400, -400)])
+def test_damaged_audio_is_never_read_and_the_same_prepare_repairs_it(first, segments, part):
+    def again():
+        rows = [f"{row},0,0.03" for row in ROWS]
+        return update(rows, "cut", "file,label,start,end") if segments else update(ROWS)
+
+    def sounds(copy):
+        return [audio.read(copy.audio(i), 8000).tolist() for i in range(12)]
+
+    before = sounds(copy := again())
+    path = min(copy.path.glob("recordings/*" if segments else "data-*"))
+    content = bytearray(path.read_bytes())
+    content[part] = bytes(len(content[part]))
+    path.write_bytes(content)
+    assert sounds(again()) == before
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=f"damaged.*{path.name}.*prepare"):
+        sounds(Copy(copy.path))
+    assert (sounds(again()), again().fingerprint) == (before, copy.fingerprint)
+
+
+def test_a_damaged_manifest_names_the_way_out(first):
+    Path("copy/copy.json").write_text("{")
+    with pytest.raises(UserError, match="rm -r copy"):
+        update(ROWS)

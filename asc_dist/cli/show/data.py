@@ -40,7 +40,8 @@ def overview(copy: Copy) -> Iterator[str]:
         several = ", several to a clip" if copy.multi_label else ""
         yield f"Classes: {len(sizes):,}{several}; imbalance {max(sizes) / min(sizes):,.1f} (largest / smallest)"
     if copy.has_locations:
-        yield f"Locations: {len({clip.location for clip in clips if clip.has_location}):,}"
+        alone = len({clip.location for clip in clips if not clip.has_location})
+        yield f"Locations: {len({clip.location for clip in clips}):,}" + f", {alone:,} of them lone files" * bool(alone)
     if any(clip.device for clip in clips):
         yield f"Devices: {_tally(clip.device or 'unknown' for clip in clips)}"
     if any(clip.fold is not None for clip in clips):
@@ -61,7 +62,8 @@ def notes(copy: Copy) -> Iterator[str]:
     if not copy.has_locations:
         yield (
             "Neither a column nor the paths give locations, so folds can only be by file. If some clips come from one "
-            "recording or place, scores will be too high: give a table a `location` column, or use --location-pattern."
+            "recording or place, scores will be too high: name a table's column with --location-column, or "
+            "a part of the paths with --location-pattern."
         )
     yield from _shared_locations(clips)
     for cue, names in giveaways(clips).items():
@@ -86,7 +88,8 @@ def notes(copy: Copy) -> Iterator[str]:
         yield f"A class with one location or file can't be both learnt and tested in a fold: {listing(lonely)}."
     by_size = sorted(members, key=lambda name: len(members[name]))
     if len(members[by_size[-1]]) >= IMBALANCE_WORTH_NOTING * len(members[by_size[0]]):
-        yield f"The classes are imbalanced, from {by_size[0]} up to {by_size[-1]}. Accuracy is the mean over classes."
+        figure = "Average precision is the mean over tags" if copy.multi_label else "Accuracy is the mean over classes"
+        yield f"The classes are imbalanced, from {by_size[0]} up to {by_size[-1]}. {figure}."
 
 
 def _shared_locations(clips: list[Clip]) -> Iterator[str]:

@@ -87,7 +87,7 @@ def _span(cells: Cells, units: tuple[float, float], place: str) -> tuple[float, 
     if start is None or end is None:
         raise UserError(
             f"{place}: the times are {texts[0]!r} and {texts[1]!r}. Give both in seconds or as MM:SS from the file's "
-            "start. If these columns mean something else, add --start-column ''."
+            "start. If each row is a whole file, add --start-column ''."
         )
     start, end = start * units[0], end * units[1]
     end += start * ("duration" in cells)

@@ -19,24 +19,29 @@ NAMES = {
     "start": (),
     "end": (),
 }
+_GROUPS = "location site speaker spk patient participant subject person actor individual session video youtube"
+_SPANS = "time t clip segment seg event call"
 # Where a table has none of the above, the first of these that it has.
 OTHER_NAMES = {
     "file": "filepath file_path audio_path audio_file audio_filepath audio_filename wav_filename begin_file begin_path",
     "label": "primary_label event_label class class_name classname class_label scene annotation species species_code "
     "common_name call_type tag",
     "tags": "tags classes event_labels categories",
-    "location": "location_id site site_id speaker speaker_id client_id src_file fsid recording_id session session_id",
+    "location": "location_id site site_id speaker speaker_id client_id src_file fsid recording_id session session_id "
+    + " ".join(f"{group}{ending}" for group in _GROUPS.split() for ending in ("_id", "_name", "")),
     "fold": "kfold cv_fold",
     "split": "split subset partition set",
-    "start": "start start_time onset begin begin_time start_seconds t_start t_min tmin",
-    "end": "end end_time offset stop stop_time end_seconds t_end t_max tmax",
+    "start": "start start_time onset begin begin_time start_seconds t_min xmin from from_time t0 "
+    + " ".join(f"{span}_{edge}" for span in _SPANS.split() for edge in ("start", "begin", "onset", "from")),
+    "end": "end end_time offset stop stop_time end_seconds t_max xmax to to_time t1 "
+    + " ".join(f"{span}_{edge}" for span in _SPANS.split() for edge in ("end", "stop", "offset", "to")),
 }
 TIMES = ("start", "end", "duration", "file_offset")
 Columns = Mapping[str, str]  # role: the column's name, or "" to use none
 
 # Zero-width characters come along with text that is pasted from the web, or joined from two files.
 _EDGES = re.compile(r"^[\s\u200b\u2060\ufeff]+|[\s\u200b\u2060\ufeff]+$")
-_UNIT = re.compile(r"(?<=.)(?:_|_?[(\[])(s|secs?|seconds|ms|min|minutes)[)\]]?$")
+_UNIT = re.compile(r"(?<=.)(?!(?<=^[tx])_min)(?:_|_?[(\[])(s|secs?|seconds|ms|min|minutes)[)\]]?$")
 _SECONDS_IN = {"ms": 0.001, "min": 60.0, "minutes": 60.0}
 
 
@@ -128,4 +133,5 @@ def describe(header: Sequence[str], roles: Mapping[str, int]) -> str:
     """Tell the user how the table was read, so that a column with an unexpected name is noticed."""
     used = ", ".join(f"{role} = {header[i]}" for role, i in roles.items())
     unused = [name for i, name in enumerate(header) if name and i not in roles.values()]
-    return f"Columns: {used or 'none'}." + (f" Not used: {listing(unused)}." if unused else "")
+    advice = " If one names the recording, speaker or place, give it as --location-column." * ("location" not in roles)
+    return f"Columns: {used or 'none'}." + (f" Not used: {listing(unused)}.{advice}" if unused else "")

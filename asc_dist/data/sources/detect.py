@@ -5,15 +5,15 @@ import re
 from contextlib import ExitStack
 from pathlib import Path
 
-from asc_dist.audio.files import is_audio, walk
+from asc_dist.audio.files import holds_audio, is_audio, walk
 from asc_dist.data.copy import MANIFEST
 from asc_dist.data.sources import dcase, hub, rows
 from asc_dist.data.sources.annotations import read_annotations
-from asc_dist.data.sources.class_folders import with_split_folders
 from asc_dist.data.sources.columns import Columns
 from asc_dist.data.sources.entries import Entry
 from asc_dist.data.sources.finder import Finder
 from asc_dist.data.sources.folder import mention_unlisted, read_folder
+from asc_dist.data.sources.splits import with_path_splits
 from asc_dist.data.sources.table import Layout
 from asc_dist.errors import UserError, listing
 from asc_dist.system.console import say
@@ -29,6 +29,7 @@ def list_entries(
     split: str | None,
     config: str | None,
     stack: ExitStack,
+    class_level: int | None = None,
 ) -> list[Entry]:
     """The source's clips. Their blobs can be loaded until `stack` closes."""
     path = Path(source).expanduser()
@@ -58,9 +59,9 @@ def list_entries(
         raise UserError(f"{path} holds several data sets. Name one: {listing(layouts)}.")
     if layouts:
         return dcase.read_layout(layouts[0], [], columns, stack)
-    if not any(map(is_audio, walk(path))):
+    if not any(map(holds_audio, walk(path))):
         raise UserError(f"{path} has no audio files. Unzip any archives there, or give {KINDS}.")
-    return read_folder(path, columns)
+    return read_folder(path, columns, class_level)
 
 
 def _read_table(path: Path, columns: Columns, audio_dir: Path | None) -> list[Entry]:
@@ -83,6 +84,7 @@ def _read_table(path: Path, columns: Columns, audio_dir: Path | None) -> list[En
     # Only the folders that the table draws on, since it may lie among much else.
     folders = {Path(entry.filename).parent for entry in entries if entry.blob.size is not None}
     beside = ((folder / name).as_posix() for folder in folders for name in os.listdir(finder.root / folder))  # noqa: PTH208
-    entries = entries if "split" in columns else with_split_folders(entries)
-    mention_unlisted(sorted(name for name in beside if is_audio(name) and not Path(name).name.startswith(".")), entries)
+    entries = entries if "split" in columns else with_path_splits(entries)
+    visible = (name for name in beside if not Path(name).name.startswith("."))
+    mention_unlisted(sorted(name for name in visible if holds_audio(finder.root / name)), entries)
     return entries

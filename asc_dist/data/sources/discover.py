@@ -86,6 +86,10 @@ def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tabl
     of_one_file = "file" not in roles or len(set(table.column(roles["file"]))) < 2
     if recording and "start" in roles and of_one_file and (table.has_header or layout.labelled or _is_audacitys(table)):
         tables.annotations[name] = layout
+    elif "file" not in roles and not recording and (column := _column_of_stems(table, finder)):
+        tables.failures.append(
+            UserError(f"{table.source} seems to name the audio in {column}. Add --file-column {column!r}.")
+        )
     elif "file" not in roles:
         if layout.labelled and (table.has_header or _is_audacitys(table)):
             tables.annotations[name] = layout
@@ -103,6 +107,11 @@ def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tabl
             )
         else:
             tables.others.append(name)
+
+
+def _column_of_stems(table: rows.Table, finder: Finder) -> str | None:
+    columns = ((name, table.column(i)) for i, name in enumerate(table.header) if table.has_header and table.rows)
+    return next((name for name, cells in columns if all(folded(cell) in finder.by_stem for cell in cells)), None)
 
 
 def _is_audacitys(table: rows.Table) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from asc_dist.audio.files import is_audio, walk
+from asc_dist.audio.files import holds_audio, is_audio, walk
 from asc_dist.data.copy import MANIFEST, UNFINISHED
 from asc_dist.data.sources.entries import Blob, on_disk
 from asc_dist.data.sources.splits import FOLD, split_kind
@@ -41,7 +41,7 @@ class Finder:
 
     @cached_property
     def audio(self) -> list[str]:
-        return list(filter(is_audio, self.files))
+        return [name for name in self.files if holds_audio(self.root / name)]
 
     @cached_property
     def by_stem(self) -> dict[str, list[str]]:

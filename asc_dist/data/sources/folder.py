@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from asc_dist.data.sources.annotations import read_annotations, recording_of
-from asc_dist.data.sources.class_folders import folder_classes, read_class_folders, with_split_folders
+from asc_dist.data.sources.class_folders import class_files, folder_classes, read_class_folders
 from asc_dist.data.sources.columns import Columns
 from asc_dist.data.sources.discover import Listing, Tables, find_tables
 from asc_dist.data.sources.entries import Entry, grouped, itemise
 from asc_dist.data.sources.finder import Finder
+from asc_dist.data.sources.splits import with_path_splits
 from asc_dist.errors import UserError, listing
 from asc_dist.system.console import say
 
@@ -18,7 +19,7 @@ _MAIN_NAMES = ("meta", "metadata", "train", "dev", "eval", "test")
 _FACTS = ("location", "device", "fold", "split")
 
 
-def read_folder(folder: Path, columns: Columns) -> list[Entry]:
+def read_folder(folder: Path, columns: Columns, class_level: int | None) -> list[Entry]:
     """The labels come from label tables, or else from each recording's annotations, or else from folders."""
     finder = Finder(folder)
     if odd := [ascii(name) for name in finder.audio if any("\ud800" <= c <= "\udfff" for c in name)]:
@@ -30,18 +31,20 @@ def read_folder(folder: Path, columns: Columns) -> list[Entry]:
     for failure in tables.failures[:3]:
         say(f"A table was not used. {failure}")
     used: list[Listing] = []
+    audio = finder.audio
     if annotated and not _covered(tables, labelled, finder):
         say(f"Reading the timed labels in {len(tables.annotations):,} file(s), such as {min(tables.annotations)}.")
         entries = _with_facts(read_annotations(tables.annotations, finder), tables, used)
     elif used := _choose(labelled or [each for each in tables.listings if each.layout.unused], finder):
         entries = _of_tables(used, finder)
     else:
-        entries = _with_facts(read_class_folders(finder), tables, used)
+        audio = class_files(finder, class_level)
+        entries = _with_facts(read_class_folders(finder, audio, class_level), tables, used)
         if not used and (names := list(filter(None, columns.values()))):
             raise UserError(f"{folder} has no table of its audio files with the column {listing(names)}.")
         if tables.others:
             say(f"No labels were read from {listing(tables.others, 3)}. Any classes come from the folders' names.")
-    mention_unlisted(finder.audio, entries)
+    mention_unlisted(audio, entries)
     files, taken = {entry.filename for entry in entries}, set(used)
     rest = [each for each in tables.listings if each not in taken]
     lists = [
@@ -49,7 +52,7 @@ def read_folder(folder: Path, columns: Columns) -> list[Entry]:
     ]
     if passed := [each.name for each in rest if each not in lists]:
         say(f"Tables that were not used: {listing(passed, 5)}. To use one, give it as the source.")
-    return _with_lists(entries if "split" in columns else with_split_folders(entries), lists, columns)
+    return _with_lists(entries if "split" in columns else with_path_splits(entries), lists, columns)
 
 
 def mention_unlisted(names: Sequence[str], entries: Sequence[Entry]) -> None:

@@ -10,6 +10,7 @@ from asc_dist.data.sources.cells import check_cell, is_list, seconds_of, to_entr
 from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, key, match, seconds_in
 from asc_dist.data.sources.entries import Blob, Entry
 from asc_dist.data.sources.rows import NoTableError, Table
+from asc_dist.data.sources.splits import TESTED, split_kind
 from asc_dist.errors import UserError, listing
 
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
@@ -35,6 +36,7 @@ class Layout:
                 names = listing(table.header[i] for i in files)
                 raise UserError(f"{table.source} has audio files in the columns {names}. Choose with --file-column.")
             roles = {"file": files[0], **roles}
+        table, roles = _with_split(table, roles, columns)
         if not table.has_header:
             roles |= _by_position(table, roles, columns)
         if "start" in roles and not columns.get("start") and not _has_times(table, roles):
@@ -100,6 +102,34 @@ class Layout:
 def _file_columns(table: Table, roles: dict[str, int]) -> list[int]:
     free = (i for i in range(len(table.header)) if i not in roles.values())
     return [i for i in free if sum(map(is_audio, table.column(i))) > len(table.rows) / 2]
+
+
+def _with_split(table: Table, roles: dict[str, int], columns: Columns) -> tuple[Table, dict[str, int]]:
+    """A column of train and test is the split, whatever its name. So is one such as `is_test`, of 1 and 0."""
+    taken = {i for role, i in roles.items() if role != "fold"}
+    free = [i for i in range(len(table.header)) if i not in taken and "split" not in columns]
+    found = {i: kinds for i in ([roles["split"]] if "split" in roles else free) if (kinds := _split_cells(table, i))}
+    if len(found) > 1 and len({tuple(kinds[cell] for cell in table.column(i)) for i, kinds in found.items()}) > 1:
+        names = listing(table.header[i] for i in found)
+        raise UserError(f"{table.source} has several columns that could be the split: {names}. Give --split-column.")
+    if not found:
+        return table, roles
+    at = min(found)
+    rows = [(line, [*cells[:at], found[at][cells[at]], *cells[at + 1 :]]) for line, cells in table.rows]
+    return replace(table, rows=rows), {role: i for role, i in roles.items() if i not in found} | {"split": at}
+
+
+def _split_cells(table: Table, index: int) -> dict[str, str]:
+    """The split that each of a column's cells means, if the column marks a test set."""
+    cells, name = set(table.column(index)), key(table.header[index])
+    kind = split_kind(re.sub(r"^(is|in|for)_?", "", name))
+    # A column called train may be a tag.
+    if (kind in TESTED or (kind == "train" and name != "train")) and _is_flag(list(cells)):
+        yes, no = ("train", "test") if kind == "train" else (kind or "", "train")
+        return {cell: yes if cell.lower() in _YES else no for cell in cells}
+    if 1 < len(cells) < 10 and all(map(split_kind, cells - {""})) and any(split_kind(c) in TESTED for c in cells):
+        return {cell: cell for cell in cells}
+    return {}
 
 
 def _has_times(table: Table, roles: dict[str, int]) -> bool:
