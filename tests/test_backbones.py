@@ -221,6 +221,10 @@ def test_unfit_backbones_are_explained(backbone, toy_data, tmp_path):
     (own / MODEL).rename(own / "pytorch_model.bin")
     with pytest.raises(UserError, match="pickles"):
         encoder_of(own)
+    mixed = shutil.copytree(backbone("ast"), tmp_path / "mixed")
+    shutil.copy(backbone("wav2vec2") / MODEL, mixed)
+    with pytest.raises(UserError, match="weights are not those"):
+        encoder_of(mixed)
     with pytest.raises(UserError, match="at most 1 s"):
         encoder_of(backbone("whisper")).features(Features())
 

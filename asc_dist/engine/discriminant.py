@@ -14,7 +14,6 @@ from asc_dist.engine.step import loss_of
 from asc_dist.models.classifier import Classifier
 
 SHRINKAGE = 0.5  # added to the standardised covariance's diagonal
-DEVIATION_FLOOR = 0.05  # of the mean deviation, so that a unit which hardly ever fires is not blown up
 MOST_ROWS = 4096  # for the covariance
 PARTS = 3
 SCALES = np.geomspace(0.001, 1, 31).tolist()
@@ -25,22 +24,17 @@ def start_head(
     classifier: Classifier, outputs: Tensor, clips: Sequence[Clip], truth: np.ndarray, rows: np.ndarray, balance: bool
 ) -> None:
     """`outputs` is (all rows, size). The training `clips` have `truth`, (clips, classes), and so many `rows` each."""
-    norm, head = classifier.backbone.standardise, classifier.backbone.head
-    assert norm.running_mean is not None and norm.running_var is not None
-    standard = outputs - (mean := outputs.mean(0))
-    deviation = standard.square().mean(0).sqrt()
-    variance = (deviation + DEVIATION_FLOOR * deviation.mean()).square()
-    norm.running_mean.copy_(mean)
-    norm.running_var.copy_(variance)
-    standard /= (variance + norm.eps).sqrt()
+    network = classifier.backbone
+    network.set_statistics(outputs)
+    standard = network.standardise.eval()(outputs.to(classifier.torch_device)).cpu()
 
     targets, parts = (torch.from_numpy(np.repeat(each, rows, 0)) for each in (truth.astype(np.float32), _parts(clips)))
     shares = (targets.sum(0).sign() if balance else targets.sum(0)) + 1e-6
     prior = (shares / shares.sum()).log()
     scale = _calibrated_scale(standard, targets, parts, prior, classifier.multi_label)
     weights, bias = _discriminant(standard, targets)
-    head.weight.copy_(scale * weights)
-    head.bias.copy_(scale * bias + prior)
+    network.head.weight.copy_(scale * weights)
+    network.head.bias.copy_(scale * bias + prior)
 
 
 def _parts(clips: Sequence[Clip]) -> np.ndarray:

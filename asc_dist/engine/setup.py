@@ -31,6 +31,7 @@ from asc_dist.scoring.scores import Scores, is_by_file, mean_per_clip
 from asc_dist.system import source_code
 from asc_dist.system.console import say
 
+EXAMPLE_CLIPS = 16  # give a fine-tuned backbone its first statistics, which a short run wouldn't have time to learn
 _say_once = functools.cache(say)  # a fold is set up twice: to check it, then to train it
 
 
@@ -103,13 +104,18 @@ class FoldSetup:
     def network_to_train(self) -> nn.Module:
         """The part of the classifier that learns, as it is before the first step."""
         classifier, clips = self.classifier, self.split.train
-        if self.encoded and not self.recipe.model.start_from:
+        if self.encoded:
             outputs, rows = self.encoded.of(clips).flatten(0, 1), self.encoded.counts[clips] * len(self.encoded.views)
             trained = [self.copy.clips[i] for i in clips]
             start_head(classifier, outputs, trained, self.truth, rows, self.recipe.data.balance)
-        elif self.recipe.model.backbone and not self.encoded:
-            crop = self.spectrograms.cut(np.array(clips[:1]), np.zeros(1, int), classifier.torch_device)[0]
-            classifier.backbone.freeze_unused(classifier.front_end(crop)[:, None])
+        elif self.recipe.model.backbone:
+            some = np.array(clips[:: -(-len(clips) // EXAMPLE_CLIPS)])
+            crops = classifier.front_end(self.spectrograms.cut(some, np.zeros_like(some), classifier.torch_device)[0])
+            classifier.backbone.freeze_unused(crops[:1, None])
+            with torch.no_grad():
+                classifier.backbone.set_statistics(
+                    torch.cat([classifier.backbone.encoder(x[None, None]) for x in crops])
+                )
         return classifier.network.learning_part()
 
     def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:

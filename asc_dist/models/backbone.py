@@ -11,6 +11,8 @@ from asc_dist.models.base import Network
 from asc_dist.models.encoders.base import Encoder
 from asc_dist.models.pretrained import weights_digest
 
+DEVIATION_FLOOR = 0.05  # of the mean deviation, so that a unit which hardly ever fires is not blown up
+
 
 class Backbone(Network):
     def __init__(self, classes: int, encoder: Encoder, freeze: float = 0.0, dropout: float = 0.0) -> None:
@@ -47,6 +49,13 @@ class Backbone(Network):
         if not self.is_frozen:
             return self
         return nn.Sequential(OrderedDict((name, part) for name, part in self.named_children() if name != "encoder"))
+
+    def set_statistics(self, outputs: Tensor) -> None:
+        """Standardise the encoder's output as these examples of it, (crops, size), would be."""
+        mean = outputs.mean(0)
+        deviation = (outputs - mean).square().mean(0).sqrt()
+        self.standardise.get_buffer("running_mean").copy_(mean)
+        self.standardise.get_buffer("running_var").copy_((deviation + DEVIATION_FLOOR * deviation.mean()).square())
 
     def freeze_unused(self, crops: Tensor) -> None:
         """Pretraining leaves weights that no output depends on, and DDP would wait for their gradients."""

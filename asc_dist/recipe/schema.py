@@ -207,6 +207,12 @@ class Recipe(Settings):
             raise ValueError("train.patience needs clips to watch: set data.validation too, for example to 0.1")
         if self.augment.microphone_folder and not self.augment.microphone:
             raise ValueError("augment.microphone_folder does nothing while augment.microphone, its probability, is 0")
+        if self.augment.views and not self.model.is_frozen:
+            raise ValueError("augment.views is for model.freeze = 1. Other networks get new views at every step")
+        if self.augment.extra and self.model.is_frozen:
+            raise ValueError(
+                "augment.extra can't run before a frozen backbone, whose output is cached. Lower model.freeze"
+            )
         return self
 
     def own_code(self) -> list[str]:

@@ -36,9 +36,12 @@ def load(source: Source, *, safetensors_only: bool = True) -> tuple[Any, Any]:
             raise ValueError("it takes no audio")
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # for weights that the file lacks, so that digests are stable
-            model = transformers.AutoModel.from_pretrained(
-                source.folder, dtype=torch.float32, trust_remote_code=False, use_safetensors=safetensors_only or None
+            options = {"trust_remote_code": False, "use_safetensors": safetensors_only or None}
+            model, found = transformers.AutoModel.from_pretrained(
+                source.folder, dtype=torch.float32, output_loading_info=True, **options
             )
+        if len(found["missing_keys"]) > len(model.state_dict()) / 2:  # transformers would leave them random
+            raise ValueError("its weights are not those of the network in its config.json")
     except Exception as error:  # safetensors' errors have no base of their own
         raise UserError(
             f"{source.name} is no audio model that transformers can load ({first_line(error)}). "
