@@ -9,7 +9,6 @@ from asc_dist.audio.decode import decode
 from asc_dist.audio.files import SUFFIXES, AudioError, Segment, Source, find
 
 __all__ = ["SUFFIXES", "AudioError", "Segment", "Source", "blocks", "find", "read", "seconds"]
-READABLE = CONVERTIBLE = SUFFIXES
 
 
 def read(source: Source, sample_rate: int) -> np.ndarray:

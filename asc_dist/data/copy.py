@@ -79,7 +79,7 @@ class Copy:
     def audio_fingerprint(self) -> str:
         return hash_of(clip.digest for clip in self.clips)
 
-    def audio(self, index: int) -> Any:
+    def audio(self, index: int) -> bytes | Segment:
         """The original file of `clips[index]`, or its segment of a long one. `asc_dist.audio` reads either."""
         clip = self.clips[index]
         if clip.recording:

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from asc_dist import audio
-from asc_dist.data.copy import Copy, hash_of
+from asc_dist.data.clip import hash_of
+from asc_dist.data.copy import Copy
 from asc_dist.engine.row_store import RowStore
 from asc_dist.engine.tagging import embed_clips
 from asc_dist.features.crops import Spectrograms

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.engine.step import loss_of
 from asc_dist.models.classifier import Classifier
 

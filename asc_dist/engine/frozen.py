@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asc_dist.data.copy import Copy, hash_of
+from asc_dist.data.clip import hash_of
+from asc_dist.data.copy import Copy
 from asc_dist.engine import cache
 from asc_dist.engine.batches import BATCH, Sampler
 from asc_dist.engine.score import encode_clips, in_batches

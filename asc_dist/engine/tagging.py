@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from asc_dist.recipe.schema import Features
 
 
 def embed_clips(
-    tagger: Classifier | HubTagger, sources: Iterable[Path | bytes], guided: Features, lengths: Sequence[int]
+    tagger: Classifier | HubTagger, sources: Iterable[audio.Source], guided: Features, lengths: Sequence[int]
 ) -> Iterator[Tensor]:
     """(crops, tagger_size) for each clip. `lengths` are their frames under the guided network's settings."""
     if isinstance(tagger, HubTagger):  # its batches run across clips
@@ -31,7 +30,7 @@ def embed_clips(
         yield embed_spectrogram(tagger, log_mel, guided, frames)
 
 
-def embed_audio(tagger: Classifier | HubTagger, source: Path | bytes, guided: Features, frames: int) -> Tensor:
+def embed_audio(tagger: Classifier | HubTagger, source: audio.Source, guided: Features, frames: int) -> Tensor:
     return next(embed_clips(tagger, [source], guided, [frames]))
 
 

@@ -38,7 +38,7 @@ from asc_dist.system.files import Damaged, sync, write_bytes
 from asc_dist.system.tables import csv_line, header_with_classes
 
 if TYPE_CHECKING:
-    from asc_dist.data.copy import Clip
+    from asc_dist.data.clip import Clip
     from asc_dist.ensemble.svm import Svm
     from asc_dist.models.classifier import Classifier
     from asc_dist.scoring.scores import Scores

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from asc_dist.data.copy import hash_of
+from asc_dist.data.clip import hash_of
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.combine import join, svm_probabilities
 from asc_dist.ensemble.svm import Svm

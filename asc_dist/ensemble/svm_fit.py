@@ -12,7 +12,7 @@ import torch
 from scipy.special import expit
 from sklearn.svm import SVC
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.data.folds import assign
 from asc_dist.ensemble.svm import Machines, Svm, kernel_matrix
 from asc_dist.system.cpus import granted_cpus

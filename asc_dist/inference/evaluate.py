@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from asc_dist.audio import AudioError
-from asc_dist.data.copy import Clip, Copy
+from asc_dist.data.clip import Clip
+from asc_dist.data.copy import Copy
 from asc_dist.errors import UserError, listing
 from asc_dist.inference import recordings
 from asc_dist.inference.pipeline import MayVote

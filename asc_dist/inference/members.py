@@ -18,7 +18,7 @@ def find(path: Path, *, trust_code: bool = False) -> list[Member]:
     """Of a model file, a fold, an ensemble, or a run: its ensemble if that is current, and otherwise its folds."""
     if not path.exists():
         raise UserError(f"There is no model at {path}. Name a fold, a run, an ensemble or a model.safetensors.")
-    if path.is_file() and path.suffix.lower() in audio.READABLE | audio.CONVERTIBLE:
+    if path.is_file() and path.suffix.lower() in audio.SUFFIXES:
         raise UserError(f"{path} is audio, not a model. The model comes first, then the audio.")
     match resolve(path):
         case EnsembleFolder():

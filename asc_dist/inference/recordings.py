@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
@@ -33,7 +32,7 @@ Audio = str | os.PathLike[str] | ArrayLike
 @dataclass(frozen=True)
 class Recording:
     name: str
-    open: Callable[[], Any]  # an `audio.Source`
+    open: Callable[[], audio.Source]
     seconds: float  # a generous guess, which decides how many are held at once
 
     @classmethod

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -48,7 +47,7 @@ class HubTagger:
         self.model.to(torch_device)
         return self
 
-    def stretches(self, source: Path | bytes, starts: list[float], seconds: float) -> Iterator[np.ndarray]:
+    def stretches(self, source: audio.Source, starts: list[float], seconds: float) -> Iterator[np.ndarray]:
         rate = self.extractor.sampling_rate
         return _stretches(audio.blocks(source, rate), [round(start * rate) for start in starts], round(seconds * rate))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.errors import UserError
 from asc_dist.report.systems import System, read_system
 from asc_dist.scoring import metrics

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.scoring.intervals import Outcomes, estimate
 from asc_dist.scoring.scores import Scores, is_by_file
 

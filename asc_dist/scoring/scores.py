@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.system.files import Damaged, atomic, check_format, parse_record
 
 FORMAT = 1

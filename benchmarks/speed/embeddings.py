@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.scoring.scores import Scores
 from benchmarks.speed.bench import CLASSES
 

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.ensemble import svm_fit
 from asc_dist.ensemble.svm import Svm
 

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.recipe.load import load
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import METRICS, MODEL, SCORES, Run, write_stored

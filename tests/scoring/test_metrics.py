@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from asc_dist.data.copy import Clip
+from asc_dist.data.clip import Clip
 from asc_dist.scoring import metrics
 from asc_dist.scoring.figures import headline
 from asc_dist.scoring.scores import Scores

@@ -91,7 +91,7 @@ class Submitter:
         profile, model = self.profile, recipe.model
         same_environment = not (profile.python or profile.setup)
         check_recipe(recipe, profile.nodes * profile.per_node, on_gpus=profile.gpus > 0, imports=same_environment)
-        if model.tagger or model.start_from:
+        if model.tagger or model.start_from or model.backbone:
             from asc_dist.engine.earlier_models import check_pretrained  # the only check that needs torch
 
             check_pretrained(recipe, self.plan.copy, numbers)
@@ -189,7 +189,7 @@ class Submitter:
 
     def _cache(self) -> SbatchCall:
         recipes = self.plan.recipes()
-        resources = self.profile.for_cache(taggers=any(recipes[fold].model.tagger for fold in self.folds))
+        resources = self.profile.for_cache(taggers=any(recipes[fold].model.has_cached_network for fold in self.folds))
         return self._call("cache", "features", "cache.log", resources, [], self._tasks())
 
     def _array(self) -> SbatchCall:
