@@ -20,7 +20,6 @@ from asc_dist.models.cpu.fused import (
 )
 from asc_dist.models.cpu.maxout import maxout
 from asc_dist.models.cpu.operators import usable
-from asc_dist.models.cpu.winograd import convolve
 from asc_dist.models.layers import SqueezeExcitation, bottleneck
 
 Attention = Literal["cbam", "se", "both", "none"]
@@ -76,7 +75,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = batch_norm(self.mix_norm, max_feature_map(self.mix(x)))
-        x = max_feature_map(convolve(self.conv, x))
+        x = max_feature_map(self.conv(x))
         attended = self.cbam(self.se(x))
         return batch_norm(self.norm, (max_pool(attended) if self.pool else attended).to(x.dtype))
 

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.models.cpu.fused import batch_norm, leaky_relu
-from asc_dist.models.cpu.winograd import convolve
 from asc_dist.models.layers import SqueezeExcitation, convolve_patches
 
 Stride = tuple[int, int]
@@ -27,7 +26,7 @@ class ConvNorm(nn.Sequential):
             # On a map narrower than the stride, oneDNN's bfloat16 weight gradient reads memory that it never wrote.
             x = conv(F.pad(x, (0, conv.stride[1] - x.shape[3])))
         else:
-            x = convolve(conv, x)
+            x = conv(x)
         return batch_norm(norm, x)
 
 

@@ -66,8 +66,6 @@ def float32(bench: Bench) -> Iterator[Row]:
     if not CUDA:
         row = _training(bench, "LCNN training in float32", "lcnn", ["train.precision=float32"])
         row.contenders["stock switches"] = partial(task, "stock_training", "lcnn", "train.precision=float32")
-        direct = changed("asc_dist.models.cpu.winograd", "_pays = lambda *_: False")
-        row.contenders["asc-dist, without Winograd"] = partial(row.contenders[OURS], program=direct)
         yield row
 
 
