@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from asc_dist.errors import UserError, listing
+from asc_dist.errors import UserError, first_line, listing
 from asc_dist.inference.onnx_graph import Graph
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.models.classifier import Classifier
@@ -133,7 +133,7 @@ def _signals(random: np.random.Generator, batch: int, samples: int) -> np.ndarra
 
 def _unfit(error: BaseException) -> UserError:
     return UserError(
-        f"This model can't be expressed in ONNX ({str(error).strip().partition(chr(10))[0]}). "
+        f"This model can't be expressed in ONNX ({first_line(error)}). "
         "A network of your own must pass torch.export with a dynamic batch size."
     )
 

@@ -111,3 +111,8 @@ def tail(path: Path) -> list[str]:
     except FileNotFoundError:
         return []
     return [line for line in (lines[1:] or lines if start else lines) if line.strip()]
+
+
+def nearest_folder(path: Path) -> Path:
+    """The folder itself if it exists, and otherwise the one in which it would be made."""
+    return next(each for each in (path.absolute(), *path.absolute().parents) if each.is_dir())

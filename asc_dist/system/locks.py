@@ -9,6 +9,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from asc_dist.errors import UserError
+from asc_dist.system.files import nearest_folder
 
 # Mount options under which a lock is granted but binds only its own machine: Lustre's, then NFS's.
 LOCAL_OPTIONS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}
@@ -18,7 +19,7 @@ WAY_OUT = "Choose a folder on another file system, or ask for Lustre's `flock` o
 
 def check_locks(folder: Path, *, across_nodes: bool = False) -> None:
     """The folder need not exist yet."""
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.is_dir())
+    existing = nearest_folder(folder.resolve())
     with TemporaryFile(dir=existing, prefix=".") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

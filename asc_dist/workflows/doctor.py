@@ -19,7 +19,7 @@ from asc_dist.cluster.slurm.submit import SbatchCall, script_text
 from asc_dist.errors import UserError, first_line
 from asc_dist.system.console import say
 from asc_dist.system.disk import require_space
-from asc_dist.system.files import tail, write_bytes
+from asc_dist.system.files import nearest_folder, tail, write_bytes
 from asc_dist.system.locks import check_locks
 
 LEAST_BYTES, JOB_MINUTES = 1 << 30, 15
@@ -42,7 +42,7 @@ def attempt(check: str, work: Callable[[], str]) -> Finding:
 
 def examine(folder: Path, gpus: int | None = None, profile: Profile | None = None) -> Iterator[Finding]:
     """`folder` is where runs will be kept. Without `gpus` or a profile, every GPU here is tried, or else the CPU."""
-    folder = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.is_dir())
+    folder = nearest_folder(folder)
     files = [attempt("locks", lambda: _locks(folder, profile is not None)), attempt("disk", lambda: _disk(folder))]
     yield from files
     if all(finding.passed for finding in files):
