@@ -17,7 +17,7 @@ def check_recipe(recipe: Recipe, processes: int, *, on_gpus: bool, imports: bool
     if imports:
         for tracker in recipe.train.trackers:
             require_extra(tracker, tracker)
-        for reference in [*recipe.augment.extra, *([recipe.model.name] if recipe.model.is_users_own else [])]:
+        for reference in recipe.own_code():
             users_own(reference)
 
 

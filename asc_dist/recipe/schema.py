@@ -21,6 +21,7 @@ NETWORK_KEYS = {
     "tagging": {"tagger"},
     "tagger": {"width", "dropout"},
     "cp_resnet": {"width", "dropout"},
+    "cp_mobile": {"width"},
     "backbone": {"backbone", "depth", "freeze", "dropout"},
 }
 
@@ -33,6 +34,7 @@ class Data(Settings):
     validation: Share = 0.0
     balance: bool = False
     equal_bandwidth: bool | Literal["auto"] = "auto"
+    share: float = Field(1.0, gt=0, le=1)
 
 
 class Spectrogram(Settings):
@@ -165,6 +167,10 @@ class Train(Settings):
     period_epochs: int = Field(80, ge=1)
     warmup: Share = 0.0
     label_smoothing: Share = 0.0
+    loss: Reference | None = None
+    teacher: str | None = None
+    teacher_weight: Probability = 0.9
+    unlabelled: str | None = None
     average: Share = 0.0
     patience: int = Field(0, ge=0)
     checkpoint_seconds: float = Field(120.0, ge=0)
@@ -176,6 +182,15 @@ class Train(Settings):
 class CrossValidation(Settings):
     folds: int | None = Field(None, ge=1, le=1000)
     hold_out_official_test: bool | Literal["auto"] = "auto"
+    hold_out: str | None = None
+    unseen_devices: list[str] = []
+    tuned_on: list[str] = []  # hashes of the locations that chose these settings
+    purpose: Literal["test", "trial", "final"] = "test"  # `tune` and `final` set the other two
+
+
+class Budget(Settings):
+    bytes: int | None = Field(None, ge=1)
+    multiply_adds: int | None = Field(None, ge=1)
 
 
 class Ensemble(Settings):
@@ -195,6 +210,7 @@ class Recipe(Settings):
     train: Train = Train()
     cv: CrossValidation = CrossValidation()
     ensemble: Ensemble = Ensemble()
+    budget: Budget = Budget()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -207,6 +223,8 @@ class Recipe(Settings):
             raise ValueError("train.patience needs clips to watch: set data.validation too, for example to 0.1")
         if self.augment.microphone_folder and not self.augment.microphone:
             raise ValueError("augment.microphone_folder does nothing while augment.microphone, its probability, is 0")
+        if self.train.unlabelled and not self.train.teacher:
+            raise ValueError("train.unlabelled needs train.teacher, whose outputs stand in for the labels")
         if self.augment.views and not self.model.is_frozen:
             raise ValueError("augment.views is for model.freeze = 1. Other networks get new views at every step")
         if self.augment.extra and self.model.is_frozen:
@@ -216,11 +234,12 @@ class Recipe(Settings):
         return self
 
     def own_code(self) -> list[str]:
-        """The user's network and augmentations, as `module:name`."""
-        return [*([self.model.name] if self.model.is_users_own else []), *self.augment.extra]
+        """The user's network, augmentations and loss, as `module:name`."""
+        network = [self.model.name] if self.model.is_users_own else []
+        return [*network, *self.augment.extra, *filter(None, [self.train.loss])]
 
     def training_settings(self) -> dict[str, Any]:
         """By dotted key, the settings that decide what is learnt. The others may change while a run is under way."""
         free = {"checkpoint_seconds", "compile", "trackers"}
-        sections = self.model_dump(exclude={"description", "published_accuracy", "ensemble"})
+        sections = self.model_dump(exclude={"description", "published_accuracy", "ensemble", "budget"})
         return {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items() if k not in free}
