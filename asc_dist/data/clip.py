@@ -40,6 +40,11 @@ class Clip:
     def file_digest(self) -> str:
         return self.recording or self.digest
 
+    @property
+    def source_filename(self) -> str:
+        """Without a segment's time."""
+        return self.filename.rpartition(" [")[0] if self.recording else self.filename
+
 
 def stand_in_location(digest: str) -> str:
     return f"audio-{digest[:16]}"

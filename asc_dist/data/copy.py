@@ -6,12 +6,14 @@ state.json, dataset_info.json   what `datasets.load_from_disk` needs
 clips.arrow                     the shards' rows without audio, so that opening touches none
 earlier/FINGERPRINT.arrow       the same before each update, for the runs that began then
 checked.json                    the files whose audio was last found intact, with their times
+columns.json                    the label table's other columns
 options.json                    what `prepare` was told, for the next time
 copy.json                       format, fingerprints and shards; written last, it marks the copy as finished
 """
 
 import shlex
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -20,6 +22,7 @@ import pyarrow as pa
 
 from asc_dist.audio.files import Segment
 from asc_dist.audio.measure import digest_of
+from asc_dist.data import other_columns
 from asc_dist.data.clip import Clip, fingerprint_of, hash_of
 from asc_dist.data.shards import FEATURES, RECORDINGS, clips_of, map_table, write_index
 from asc_dist.errors import UserError
@@ -78,6 +81,12 @@ class Copy:
     @property
     def audio_fingerprint(self) -> str:
         return hash_of(clip.digest for clip in self.clips)
+
+    @cached_property
+    def columns(self) -> dict[str, dict[str, str]]:
+        """The label table's other columns, by their names there: each clip's filename -> its cell, or ''."""
+        stored = other_columns.read(self.path)
+        return {name: {c.filename: cells.get(c.filename, "") for c in self.clips} for name, cells in stored.items()}
 
     def audio(self, index: int) -> bytes | Segment:
         """The original file of `clips[index]`, or its segment of a long one. `asc_dist.audio` reads either."""

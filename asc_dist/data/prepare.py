@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from asc_dist.data import copy, format1, store
+from asc_dist.data import copy, format1, other_columns, store
 from asc_dist.data.clip import Clip, fingerprint_of
 from asc_dist.data.copy import Copy
 from asc_dist.data.integrity import damaged_files, note_intact
@@ -69,6 +69,7 @@ def prepare(
         if cutting.background is not None and not any(entry.span for entry in entries):
             raise UserError(f"--background names what timed annotations leave out, and {source} has none.")
         made = _Job(entries, to, Survey(to, cutting), skip_bad, synthetic).run()
+    other_columns.keep(to, entries, made.clips)
     remember(to, options)
     return made
 

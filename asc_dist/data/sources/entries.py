@@ -44,6 +44,7 @@ class Entry:
     span: tuple[float, float] | None = None  # in seconds
     tagged: bool = False  # its labels are a list, which may be empty
     implied: tuple[str, ...] = ()  # the fields that the first release would not have read
+    others: tuple[tuple[str, str], ...] = ()  # the name and the cell of each column that has no role
 
 
 def on_disk(path: Path) -> Blob:

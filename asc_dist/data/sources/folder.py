@@ -144,13 +144,16 @@ def _of_tables(tables: list[Listing], finder: Finder) -> list[Entry]:
 
 
 def _with_facts(entries: list[Entry], tables: Tables, used: list[Listing]) -> list[Entry]:
-    """A table without labels may still give each file's location, device, fold or split. It is added to `used`."""
+    """A table without labels may still give each file's location, device, fold or split. It is added to `used`.
+
+    Its other columns come along.
+    """
     files = {entry.filename for entry in entries}
     for table in tables.listings:
         if not table.layout.labelled and files <= table.files and (roles := table.layout.roles.keys() & _FACTS):
             say(f"Reading {table.layout.table.source}. {table.layout.describe()}")
             used.append(table)
-            facts = {row.filename: {role: getattr(row, role) for role in roles} for row in table.entries}
+            facts = {row.filename: {role: getattr(row, role) for role in (*roles, "others")} for row in table.entries}
             return [replace(entry, implied=_FACTS, **facts[entry.filename]) for entry in entries]
     return entries
 

@@ -18,7 +18,7 @@ import soundfile
 
 from asc_dist.audio.files import is_audio, walk
 from asc_dist.data.sources.cells import to_entry
-from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, match, trim
+from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, match, tidy, trim
 from asc_dist.data.sources.entries import Blob, Entry, check_count, on_disk
 from asc_dist.data.sources.splits import split_kind
 from asc_dist.errors import UserError, listing, suggestion
@@ -102,6 +102,11 @@ def _entries(part: Any, name: str, side: str | None, columns: Columns, folder: P
         roles = {role: i for role, i in roles.items() if role not in TIMES}
     say(describe(header, roles))
     values = {role: _values(table.column(i), part.features[header[i]]) for role, i in roles.items() if role != "file"}
+    others = {
+        field.name: _values(table.column(i), part.features[field.name])
+        for i, field in enumerate(table.schema)
+        if i not in roles.values() and _is_plain(field.type)
+    }
     files = _files(table.column(roles["file"]), f"{source}/{name}", part._fingerprint, folder)
     entries, new = [], (*implied(header, roles, columns), *["split"] * bool(side))
     for row, (filename, blob) in enumerate(files):
@@ -109,8 +114,14 @@ def _entries(part: Any, name: str, side: str | None, columns: Columns, folder: P
         tags = next((cells[role] for role in ("label", "tags") if isinstance(cells.get(role), list)), None)
         if side and "fold" not in cells and not columns.get("split"):
             cells["split"] = side
-        entries.append(to_entry(cells, filename or f"{name}-{row}", blob, f"{name} row {row}", source, tags, new))
+        entry = to_entry(cells, filename or f"{name}-{row}", blob, f"{name} row {row}", source, tags, new)
+        entries.append(replace(entry, others=tuple((column, tidy(own[row])) for column, own in others.items())))
     return entries
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    """Text, a number or a date, and no image or array."""
+    return pa.types.is_primitive(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _members(kind: pa.DataType) -> set[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from asc_dist.audio.files import is_audio
 from asc_dist.data.sources.cells import check_cell, is_list, seconds_of, to_entry
-from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, key, match, seconds_in
+from asc_dist.data.sources.columns import TIMES, Columns, describe, implied, key, match, seconds_in, tidy
 from asc_dist.data.sources.entries import Blob, Entry
 from asc_dist.data.sources.rows import NoTableError, Table
 from asc_dist.data.sources.splits import TESTED, split_kind
@@ -56,9 +56,12 @@ class Layout:
 
     @property
     def unused(self) -> list[str]:
-        return [
-            name for i, name in enumerate(self.table.header) if name and i not in {*self.roles.values(), *self.flags}
-        ]
+        return list(self._others.values())
+
+    @property
+    def _others(self) -> dict[int, str]:
+        taken = {*self.roles.values(), *self.flags}
+        return {i: name for i, name in enumerate(self.table.header) if name and i not in taken}
 
     def describe(self) -> str:
         header = ["" if i in self.flags else name for i, name in enumerate(self.table.header)]
@@ -83,6 +86,7 @@ class Layout:
         units = (seconds_in(header[times[0]]), seconds_in(header[times[1]])) if times else (1, 1)
         _check_commas(self.table, times)
         separator = _separator(self.table.column(roles["label"])) if "label" in roles else None
+        others = self._others
         for (line, row), (name, blob) in zip(self.table.rows, located):
             cells, tags = {role: row[i] for role, i in roles.items()}, None
             if self.flags:
@@ -90,7 +94,8 @@ class Layout:
             elif separator and not is_list(cells["label"], quoted=True):
                 tags = cells["label"].split(separator) if cells["label"] else None
             entry = to_entry(cells, name, blob, f"line {line}", self.table.source, tags, self.implied, units)
-            entries.append(replace(entry, where=prefix + entry.where) if prefix else entry)
+            rest = tuple((column, tidy(row[i])) for i, column in others.items())
+            entries.append(replace(entry, where=prefix + entry.where, others=rest) if prefix or rest else entry)
         return entries
 
     def entries_by(self, locate: Callable[[str], Blob]) -> list[Entry]:
