@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from asc_dist.errors import UserError
 from asc_dist.models.base import Network
+from asc_dist.models.cp_mobile import CPMobile
 from asc_dist.models.cp_resnet import CPResNet
 from asc_dist.models.lcnn import LCNN
 from asc_dist.models.se_resnet import SEResNet
@@ -12,7 +13,14 @@ from asc_dist.models.tagging import TaggingNet
 from asc_dist.recipe.schema import Model
 from asc_dist.system.imports import users_own
 
-NETWORKS = {"lcnn": LCNN, "se_resnet": SEResNet, "tagging": TaggingNet, "tagger": Tagger, "cp_resnet": CPResNet}
+NETWORKS = {
+    "lcnn": LCNN,
+    "se_resnet": SEResNet,
+    "tagging": TaggingNet,
+    "tagger": Tagger,
+    "cp_resnet": CPResNet,
+    "cp_mobile": CPMobile,
+}
 
 
 class _Whole(Network):
