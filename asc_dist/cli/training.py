@@ -77,13 +77,9 @@ def cv(
     elif dry_run:
         stdout.file.writelines(f"{line}\n" for line in plan.describe())
     else:
-        from asc_dist.cli.show.scores import show_ensemble, show_fold
+        from asc_dist.cli.show.scores import show_ensemble
         from asc_dist.workflows.crossval import carry_out
 
         carry_out(plan)
         for run in plan.gathers:
-            if run in plan.ensembles():
-                show_ensemble(run.ensemble)
-            else:
-                for fold in run.member_folds():
-                    show_fold(fold)
+            show_ensemble(run.ensemble)

@@ -46,6 +46,11 @@ class Clip:
         return self.filename.rpartition(" [")[0] if self.recording else self.filename
 
 
+def location_hash(clip: Clip) -> str:
+    """For files that users share, which should give no names away."""
+    return hash_of([clip.location.casefold()])
+
+
 def stand_in_location(digest: str) -> str:
     return f"audio-{digest[:16]}"
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from asc_dist.data.clip import Clip
+from asc_dist.data.clip import Clip, hash_of
 from asc_dist.errors import UserError, listing
 
 DEFAULT_COUNT = 4
@@ -19,6 +19,7 @@ class Fold:
     number: int
     train: list[int]
     test: list[int]
+    title: str = ""  # unless it is known by its number
 
 
 def make_folds(clips: Sequence[Clip], count: int | None = None, hold_out_official_test: bool = False) -> list[Fold]:
@@ -36,7 +37,11 @@ def make_folds(clips: Sequence[Clip], count: int | None = None, hold_out_officia
         folds = _official_folds(clips, count or DEFAULT_COUNT, hold_out_official_test)
     else:
         tests = _test_sets(clips, _groups(clips, everything), count or DEFAULT_COUNT)
-        folds = [Fold(number, _apart(clips, everything, test), test) for number, test in enumerate(tests, 1)]
+        folds = [Fold(number, apart(clips, everything, test), test) for number, test in enumerate(tests, 1)]
+    return checked(clips, folds)
+
+
+def checked(clips: Sequence[Clip], folds: list[Fold]) -> list[Fold]:
     for fold in folds:
         classes = _count(clips, fold.train)
         if len(classes) < 2:
@@ -75,6 +80,19 @@ def hold_out(clips: Sequence[Clip], indices: Sequence[int], fraction: float) -> 
     return sorted(set(indices) - set(held)), sorted(held)
 
 
+def take_share(clips: Sequence[Clip], indices: list[int], share: float) -> list[int]:
+    """Whole locations, until each class has `share` of its clips. A larger share holds a smaller one."""
+    if share == 1:
+        return indices
+    total, before, kept = _count(clips, indices), Counter[str](), []
+    for group in sorted(_groups(clips, indices), key=lambda group: hash_of([min(clips[i].location for i in group)])):
+        counts = _count(clips, group)
+        if any(not before[c] or before[c] + n / 2 <= share * total[c] for c, n in counts.items()):
+            kept += group
+        before += counts
+    return sorted(kept)
+
+
 def assign(clips: Sequence[Clip], most: int) -> list[list[int]]:
     """Split the clips by location into `most` parts, balanced by class, or into fewer if the locations are fewer."""
     groups = _groups(clips, range(len(clips)))
@@ -101,24 +119,24 @@ def _own_folds(clips: Sequence[Clip], count: int | None) -> list[Fold]:
             "Leave cv.folds unset and choose folds with --fold, or prepare the table without its fold column."
         )
     tests = {number: [i for i, clip in enumerate(clips) if clip.fold == number] for number in numbers}
-    return [Fold(number, _apart(clips, range(len(clips)), test), test) for number, test in tests.items()]
+    return [Fold(number, apart(clips, range(len(clips)), test), test) for number, test in tests.items()]
 
 
 def _official_folds(clips: Sequence[Clip], count: int, hold_out_test: bool) -> list[Fold]:
     train, test = ([i for i, clip in enumerate(clips) if clip.split == side] for side in ("train", "test"))
-    first = Fold(1, _apart(clips, train, test), test)
+    first = Fold(1, apart(clips, train, test), test)
     if count == 1:
         return [first]
     seen_devices = {clips[i].device for i in train}
     usable = [i for i, clip in enumerate(clips) if clip.device in seen_devices]
     if hold_out_test:
-        usable = _apart(clips, usable, test)
+        usable = apart(clips, usable, test)
     groups = [g for g in _groups(clips, range(len(clips))) if all(clips[i].split != "test" for i in g)]
     tests = _test_sets(clips, groups, count - 1, " outside the official test set")
-    return [first, *(Fold(number, _apart(clips, usable, side), side) for number, side in enumerate(tests, 2))]
+    return [first, *(Fold(number, apart(clips, usable, side), side) for number, side in enumerate(tests, 2))]
 
 
-def _apart(clips: Sequence[Clip], candidates: Iterable[int], test: Sequence[int]) -> list[int]:
+def apart(clips: Sequence[Clip], candidates: Iterable[int], test: Sequence[int]) -> list[int]:
     """The candidates that share neither a location nor their audio with a test clip."""
     locations, digests = {clips[i].location for i in test}, {_audio(clips[i]) for i in test}
     return [i for i in candidates if clips[i].location not in locations and _audio(clips[i]) not in digests]
@@ -157,7 +175,7 @@ def _count(clips: Sequence[Clip], indices: Iterable[int]) -> Counter[str]:
 
 
 def _test_sets(clips: Sequence[Clip], groups: list[list[int]], count: int, where: str = "") -> list[list[int]]:
-    """Deal each group to the pile that has least of its classes. One test set alone takes a quarter."""
+    """Assign each group to the pile that has least of its classes. One test set alone takes a quarter."""
     if len(groups) < max(count, 2):
         unit = "location(s)" if any(clip.has_location for clip in clips) else "different file(s)"
         raise UserError(

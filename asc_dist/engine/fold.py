@@ -13,6 +13,7 @@ from asc_dist.engine.distributed import Processes, check_launch, is_main_process
 from asc_dist.engine.logger import Logger
 from asc_dist.engine.loop import fit
 from asc_dist.engine.optim import Schedule
+from asc_dist.engine.results import score_fold, write_results
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.engine.step import Learner
 from asc_dist.engine.stepper import stepper
@@ -22,7 +23,7 @@ from asc_dist.engine.validation import Validation
 from asc_dist.errors import Stopped, UserError, listing
 from asc_dist.models import model_file
 from asc_dist.runs import training_log
-from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder, write_stored
+from asc_dist.runs.folder import MODEL, FoldFolder
 from asc_dist.scoring import metrics
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import progress, say
@@ -91,7 +92,7 @@ def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guar
     kind = recipe.training_settings() | {"train.seed": None, "data": setup.copy.fingerprint}
     take_step = stepper(learner, batches, processes, kind) if learner.step < schedule.steps else learner.learn
 
-    title = f"{fold.run.path.name} fold {fold.number}"
+    title = f"{fold.run.path.name} {fold.title}"
     display = progress(title, schedule.steps, learner.step) if processes.is_main else nullcontext(lambda *_: None)
     with tracking(processes.accelerator, fold, recipe), display as advance, stop.catching_signals():
         logger = Logger(fold, learner, processes, guard, advance)
@@ -114,22 +115,15 @@ def _require_same(processes: Processes, state: str, fold: FoldFolder) -> None:
 
 
 def _finish(setup: FoldSetup, fold: FoldFolder, guard: Guard, stop: StopRequest, step: int) -> None:
-    """One process scores every clip, so none is scored twice or left out."""
-    clips = sorted([*setup.split.train, *setup.split.validation, *setup.split.test])
-    with progress("Scoring", setup.spectrograms.crop_counts[clips].sum()) as advance:
+    def stop_if_asked() -> None:
+        if stop.asked:
+            guard.check()
+            raise _stopped(fold, step)
 
-        def advance_or_stop(crops: int) -> None:
-            advance(crops)
-            if stop.asked:
-                guard.check()
-                raise _stopped(fold, step)
-
-        scores = setup.score(clips, advance_or_stop)
-    figures = metrics.summarise(scores.test_set(fold.number)) | {"step": step}
+    scores = score_fold(setup, stop_if_asked)
     writes: list[Callable[[], None]] = [
         lambda: model_file.save(setup.classifier, fold.path / MODEL),
-        lambda: scores.write(fold.path / SCORES),
-        lambda: write_stored(fold.path / METRICS, figures),
+        lambda: write_results(setup, fold, scores, {"step": step}),
         lambda: shutil.rmtree(fold.checkpoint.parent),
         lambda: fold.stop_file.unlink(missing_ok=True),
     ]

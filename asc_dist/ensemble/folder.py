@@ -3,6 +3,9 @@
 ensemble.json                       what it is made of
 members/N/model.safetensors         a copy of a fold's model
 members/N/svm-KERNEL.safetensors    its SVMs
+members/N/novelty.safetensors       what its training clips' embeddings are like
+calibration.safetensors             temperature and threshold
+README.md, .gitignore               the model card, and what stays out of an upload
 scores.parquet, predictions.csv     the held-out clips
 metrics.json                        written last: it marks the ensemble as finished
 """
@@ -39,11 +42,14 @@ from asc_dist.system.tables import csv_line, header_with_classes
 
 if TYPE_CHECKING:
     from asc_dist.data.clip import Clip
+    from asc_dist.ensemble.calibration import Calibration
+    from asc_dist.ensemble.novelty import Novelty
     from asc_dist.ensemble.svm import Svm
     from asc_dist.models.classifier import Classifier
     from asc_dist.scoring.scores import Scores
 
 MEMBERS, PREDICTIONS = "members", "predictions.csv"
+CALIBRATION, NOVELTY = "calibration.safetensors", "novelty.safetensors"
 _DRAFT = ".gathering"
 
 
@@ -53,6 +59,8 @@ class Member(NamedTuple):
     classifier: "Classifier"
     svms: "dict[str, Svm]"  # by kernel: (crops, embedding) -> probabilities in the order of `classifier.classes`
     combine: Combine = "mean"  # the same for all that vote together
+    calibration: "Calibration | None" = None  # likewise. One fold has none, nor has an ensemble from 0.1.0.
+    novelty: "Novelty | None" = None  # with a calibration
 
     def trained_on(self, clip: "Clip") -> bool:
         return has_seen(self.classifier.seen_hashes, clip)
@@ -70,6 +78,7 @@ def finished(folder: Path) -> bool:
 def info(folder: Path) -> dict[str, Any]:
     """`name`, `published_accuracy`, `data_name`, `synthetic`, `fingerprint`, `classes`, `kernels` and `combine`.
 
+    `threshold` is None without a calibration.
     Each of its `members` has `name`, `fold`, and as paths from `folder` its own `folder` and its `source` fold.
     """
     if fault := _fault(folder):
@@ -90,19 +99,34 @@ def metrics(folder: Path) -> dict[str, Any]:
 
 def load(folder: Path, *, trust_code: bool = False) -> list[Member]:
     """On the CPU, ready to score."""
-    from asc_dist.ensemble.svm import Svm
     from asc_dist.models import model_file
 
     about, members = info(folder), []
-    for member in about["members"]:
-        path = folder / member["folder"]
-        try:
-            svms = {kernel: Svm.load(_svm_file(path, kernel)) for kernel in about["kernels"]}
-            classifier = model_file.load(path / MODEL, trust_code=trust_code)
-        except Damaged as error:
-            raise Damaged(error.path, error.cause, _gather_again(folder)) from None
-        members.append(Member(member["name"], member["fold"], classifier, svms, about["combine"]))
+    try:
+        calibration = read_calibration(folder)
+        for member in about["members"]:
+            svms, novelty = _fitted(folder / member["folder"], about)
+            classifier = model_file.load(folder / member["folder"] / MODEL, trust_code=trust_code)
+            members.append(
+                Member(member["name"], member["fold"], classifier, svms, about["combine"], calibration, novelty)
+            )
+    except Damaged as error:
+        raise Damaged(error.path, error.cause, _gather_again(folder)) from None
     return members
+
+
+def read_calibration(folder: Path) -> "Calibration | None":
+    from asc_dist.ensemble.calibration import Calibration
+
+    return None if _about(folder)["threshold"] is None else Calibration.load(folder / CALIBRATION)
+
+
+def _fitted(member: Path, about: dict[str, Any]) -> "tuple[dict[str, Svm], Novelty | None]":
+    from asc_dist.ensemble.novelty import Novelty
+    from asc_dist.ensemble.svm import Svm
+
+    svms = {kernel: Svm.load(_svm_file(member, kernel)) for kernel in about["kernels"]}
+    return svms, None if about["threshold"] is None else Novelty.load(member / NOVELTY)
 
 
 def describe_member(folder: Path, number: int, fold: FoldFolder) -> dict[str, Any]:
@@ -117,7 +141,6 @@ def describe_member(folder: Path, number: int, fold: FoldFolder) -> dict[str, An
 
 def holds(folder: Path, about: dict[str, Any]) -> bool:
     """Whether the ensemble that `about` describes is here already, with all its files whole."""
-    from asc_dist.ensemble.svm import Svm
     from asc_dist.models import model_file
     from asc_dist.scoring.scores import Scores
 
@@ -125,11 +148,10 @@ def holds(folder: Path, about: dict[str, Any]) -> bool:
         if not about.items() <= _about(folder).items():
             return False
         read_metrics(folder)
+        read_calibration(folder)
         for member in about["members"]:
-            path = folder / member["folder"]
-            model_file.read(path / MODEL)
-            for kernel in about["kernels"]:
-                Svm.load(_svm_file(path, kernel))
+            model_file.read(folder / member["folder"] / MODEL)
+            _fitted(folder / member["folder"], _about(folder))
         return (folder / PREDICTIONS).read_bytes() == _predictions(Scores.read(folder / SCORES))
     except (Damaged, FileNotFoundError):
         return False
@@ -207,16 +229,21 @@ def _is_ours(folder: Path) -> bool:
         return False
 
 
-def write_member(path: Path, fold: FoldFolder, svms: "Mapping[str, Svm]") -> None:
+def write_member(path: Path, fold: FoldFolder, svms: "Mapping[str, Svm]", novelty: "Novelty") -> None:
+    novelty.save(path / NOVELTY)
     write_bytes(path / MODEL, (fold.path / MODEL).read_bytes())
     for kernel, svm in svms.items():
         svm.save(_svm_file(path, kernel))
 
 
-def publish(draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[str, Any]) -> None:
+def publish(
+    draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[str, Any], calibration: "Calibration | None"
+) -> None:
     """An earlier ensemble gives way only once the new one is whole. Other files in the folder stay."""
     folder = draft.parent
-    write_stored(draft / ENSEMBLE_FILE, about)
+    write_stored(draft / ENSEMBLE_FILE, about | {"threshold": calibration and calibration.threshold})
+    if calibration:
+        calibration.save(draft / CALIBRATION)
     scores.write(draft / SCORES)
     write_bytes(draft / PREDICTIONS, _predictions(scores))
     write_stored(draft / METRICS, figures)
@@ -225,7 +252,8 @@ def publish(draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[
     sync(folder)
     if (folder / MEMBERS).exists():
         (folder / MEMBERS).rename(draft / "earlier")
-    for name in (ENSEMBLE_FILE, MEMBERS, SCORES, PREDICTIONS, METRICS):
+    (folder / CALIBRATION).unlink(missing_ok=True)
+    for name in (ENSEMBLE_FILE, MEMBERS, *[CALIBRATION] * bool(calibration), SCORES, PREDICTIONS, METRICS):
         (draft / name).replace(folder / name)
         sync(folder)
 
@@ -233,12 +261,12 @@ def publish(draft: Path, about: dict[str, Any], scores: "Scores", figures: dict[
 def _predictions(scores: "Scores") -> bytes:
     lines = [csv_line(header_with_classes(["filename", "label", "prediction"], scores.classes))]
     for clip, row in zip(scores.clips, scores.probabilities):
-        lines.append(csv_line([clip.filename, clip.label, scores.classes[row.argmax()], *row]))
+        lines.append(csv_line([clip.filename, ",".join(clip.labels), scores.classes[row.argmax()], *row]))
     return "".join(lines).encode()
 
 
 def _about(folder: Path) -> dict[str, Any]:
-    return {"combine": "mean"} | read_stored(folder / ENSEMBLE_FILE, members=list, kernels=list)
+    return {"combine": "mean", "threshold": None} | read_stored(folder / ENSEMBLE_FILE, members=list, kernels=list)
 
 
 def _svm_file(member: Path, kernel: str) -> Path:

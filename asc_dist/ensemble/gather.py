@@ -5,36 +5,25 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
+import torch
 
 from asc_dist.data.clip import hash_of
 from asc_dist.ensemble import folder as ensemble_folder
-from asc_dist.ensemble.combine import join, svm_probabilities
+from asc_dist.ensemble.card import write_card
+from asc_dist.ensemble.novelty import Novelty
 from asc_dist.ensemble.svm import Svm
+from asc_dist.ensemble.tally import HeldOut, carried_over, tally
 from asc_dist.errors import UserError, listing, suggestion
 from asc_dist.recipe.schema import Combine, Kernel
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import published_for
-from asc_dist.scoring import metrics
-from asc_dist.scoring.scores import Scores, mean_per_clip
+from asc_dist.scoring.scores import Scores, targets
 from asc_dist.system.console import progress, say
 from asc_dist.system.files import Damaged
-
-OFFICIAL, HELD_OUT = "official test set", "held-out clips"
-
-
-@dataclass(frozen=True)
-class _HeldOut:
-    """What one member made of the clips that it never trained on."""
-
-    fold: int
-    svm: Scores  # without kernels, the softmax too
-    softmax: Scores
-    has_official_test: bool
 
 
 def gather(runs: Sequence[Run], out: Path | None = None, kernels: Sequence[str] = ()) -> Path:
@@ -52,10 +41,15 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
     """The runs are read afresh, since another command may have added folds while this one waited for the folder."""
     folder, infos = draft.parent, [run.info() for run in runs]
     own_kernels = sorted({kernel for info in infos for kernel in info["kernels"]})
-    kernels = kernels or own_kernels
-    how: Combine = "product" if all(info["combine"] == "product" for info in infos) else "mean"
     asked = [(fold, info["c"]) for run, info in zip(runs, infos) for fold in run.member_folds()]
     check_folds([fold for fold, _ in asked], runs)
+    tags = asked[0][0].metrics()["multi_label"]
+    if tags and kernels:
+        raise UserError(f"{runs[0].path} gives a clip several labels, and an SVM gives it one. Leave out --kernel.")
+    kernels = [] if tags else kernels or own_kernels
+    how: Combine = "product" if all(info["combine"] == "product" for info in infos) and not tags else "mean"
+    if _is_final([asked[0][0]]) and (len(runs) > 1 or kernels != ([] if tags else own_kernels)):
+        raise UserError(f"{runs[0].path} is a final model, whose scores are those of its run. Gather that run instead.")
     # By content, so that a fold counts once however many of the runs share it or hold a copy.
     members: dict[str, tuple[FoldFolder, float]] = {}
     for fold, c in asked:
@@ -79,17 +73,19 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
     held_out = []
     with progress("Fitting SVMs" if kernels else "Gathering", len(folds)) as advance, _naming_the_way_out():
         for (fold, c), member in zip(members.values(), about["members"]):
-            svms, part = _fit_member(fold, kernels, c)
-            ensemble_folder.write_member(draft / member["folder"], fold, svms)
+            svms, novelty, part = _fit_member(fold, kernels, c)
+            ensemble_folder.write_member(draft / member["folder"], fold, svms, novelty)
             held_out.append(part)
             advance()
-    official = any(part.has_official_test for part in held_out)
-    scores, figures = _tally([(part.fold, part.svm) for part in held_out], official, how)
-    softmax = _tally([(part.fold, part.softmax) for part in held_out], official, how)[1] if kernels else dict(figures)
-    figures |= {"softmax": softmax, "kernels": kernels, "diverged": any(fold.metrics()["diverged"] for fold in folds)}
+    if _is_final(folds):
+        scores, figures, calibration = carried_over(runs[0])
+    else:
+        scores, figures, calibration = tally(held_out, how)
+        figures |= {"kernels": kernels, "diverged": any(fold.metrics()["diverged"] for fold in folds)}
     published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
     about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}
-    ensemble_folder.publish(draft, about, scores, figures)
+    ensemble_folder.publish(draft, about, scores, figures, calibration)
+    write_card(folder, folds)
 
 
 @contextmanager
@@ -111,11 +107,6 @@ def check_folds(folds: Sequence[FoldFolder], runs: Sequence[Run]) -> None:
     for run in runs:
         if not run.member_folds():
             raise UserError(f"{run.path} has no folds. Train them with `asc-dist cv RECIPE`.")
-        if any(fold.finished and fold.metrics()["multi_label"] for fold in run.member_folds()):
-            raise UserError(
-                f"{run.path} gives a clip several labels, and an SVM ensemble gives it one. "
-                "Its folds need no gathering: use them as they are."
-            )
     if faults := [f"{fold.path} {lack}" for fold in dict.fromkeys(folds) if (lack := _lack(fold))]:
         raise UserError(
             f"No ensemble was made: {listing(faults, 20)}. Repeat the `asc-dist cv` command to train what is left. "
@@ -126,6 +117,11 @@ def check_folds(folds: Sequence[FoldFolder], runs: Sequence[Run]) -> None:
         raise UserError(
             f"{listing(fold.path for fold in others)} trained on other data ({others[0].origin()['data']}) than "
             f"{folds[0].path} ({first['data']}). Gather runs of one data copy, or train them again on it."
+        )
+    kinds = {(fold.metrics()["multi_label"], fold.recipe().cv.purpose): fold.path for fold in folds}
+    if len(kinds) > 1:
+        raise UserError(
+            f"{listing(kinds.values())} can't vote together: taggers, trials and final models mix only with their own kind."
         )
 
 
@@ -150,31 +146,24 @@ def _default_folder(runs: Sequence[Run]) -> Path:
     return Path(os.path.normpath(runs[0].path / "..")) / name
 
 
-def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dict[str, Svm], _HeldOut]:
+def _is_final(folds: Sequence[FoldFolder]) -> bool:
+    return folds[0].recipe().cv.purpose == "final"
+
+
+def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dict[str, Svm], Novelty, HeldOut]:
     scores = Scores.read(fold.path / SCORES)
     if not np.isfinite(scores.embeddings).all():
         raise UserError(f"{fold.path} has embeddings that are not finite. Delete it and train with a lower rate.")
     train, test = scores.select(~scores.is_test), scores.select(scores.is_test)
-    if not kernels:
-        return {}, _HeldOut(fold.number, join([test]), join([test]), scores.tests_official_set)
+    svms = _fit_svms(train, kernels, c, fold.recipe().data.balance) if kernels else {}
+    novelty = Novelty.fit(torch.from_numpy(train.embeddings))
+    return svms, novelty, HeldOut.of(fold, test, svms, novelty, scores.tests_official_set)
+
+
+def _fit_svms(train: Scores, kernels: Sequence[str], c: float, balance: bool) -> dict[str, Svm]:
+    """They `balance` the classes if the network did, or they would undo that."""
     from asc_dist.ensemble import svm_fit  # scikit-learn takes seconds to import
 
-    labels = metrics.targets(train.clips, train.classes).argmax(1)
+    labels = targets(train.clips, train.classes).argmax(1)
     labels, parts = (np.repeat(x, train.crop_counts) for x in (labels, svm_fit.calibration_parts(train.clips)))
-    classes, balance = len(train.classes), fold.recipe().data.balance  # or the SVMs would undo the network's
-    svms = {kernel: svm_fit.fit(train.embeddings, labels, parts, classes, kernel, c, balance) for kernel in kernels}
-    by_svms = replace(test, probabilities=mean_per_clip(svm_probabilities(svms, test.embeddings), test.crop_counts))
-    return svms, _HeldOut(fold.number, join([by_svms]), join([test]), scores.tests_official_set)
-
-
-def _tally(held_out: Sequence[tuple[int, Scores]], official: bool, how: Combine) -> tuple[Scores, dict[str, Any]]:
-    """Every held-out clip's scores, and the figures. A fold's own come from that fold's members alone."""
-    scores = join([part for _, part in held_out], how)
-    pooled = metrics.summarise(scores)
-    headline = metrics.summarise(scores.select(clip.split == "test" for clip in scores.clips)) if official else pooled
-    folds = {
-        str(number): metrics.summarise(join([part.test_set(fold) for fold, part in held_out if fold == number], how))
-        for number in sorted({fold for fold, _ in held_out})
-    }
-    rest = {"folds": folds, "pooled_accuracy": pooled["accuracy"], "pooled": pooled}
-    return scores, headline | {"scored_on": OFFICIAL if official else HELD_OUT} | rest
+    return {k: svm_fit.fit(train.embeddings, labels, parts, len(train.classes), k, c, balance) for k in kernels}

@@ -64,7 +64,7 @@ def evaluate(
 
     clips = [replace(copy.clips[i], labels=tuple(x for x in copy.clips[i].labels if x in known)) for i in kept]
     found = recordings.in_copy(copy)
-    rows = score(predictor, [found[i] for i in kept], lambda i, member: not member.trained_on(clips[i]))
+    rows = score(predictor, [found[i] for i in kept], lambda i, member: not member.trained_on(clips[i]), clips)
     figures = metrics.summarise(Scores.held_out(predictor.classes, clips, rows, predictor.multi_label))
     scored = len(figures["per_class"])
     return {
@@ -97,13 +97,18 @@ def _unchecked(predictor: Predictor, clips: Sequence[Clip]) -> Iterator[str]:
     yield "training audio that was cut, resampled or compressed, and is filed under another location."
 
 
-def score(predictor: Predictor, found: Sequence[Recording], may_vote: MayVote = lambda *_: True) -> np.ndarray:
-    """(recordings, classes). A figure or a submission needs them all, so an unreadable one is an error."""
+def score(
+    predictor: Predictor, found: Sequence[Recording], may_vote: MayVote = lambda *_: True, clips: Sequence[Clip] = ()
+) -> np.ndarray:
+    """(recordings, classes). A figure or a submission needs them all, so an unreadable one is an error.
+
+    For a figure, `clips` keep the calibration from having seen their labels.
+    """
     rows = np.empty((len(found), len(predictor.classes)), np.float32)
     with progress("Scoring", len(found)) as advance:
         for index, votes in enumerate(predictor.pipeline.votes(found, may_vote)):
             if isinstance(votes, AudioError):
                 raise votes
-            rows[index] = votes.whole(predictor.classes)
+            rows[index] = votes.whole(predictor.classes, clips[index] if clips else None)
             advance()
     return rows

@@ -1,21 +1,26 @@
 """What MODEL names on a command line: the networks, with any SVMs, that vote on a recording."""
 
+import re
 from pathlib import Path
 
 from asc_dist import audio
 from asc_dist.ensemble import folder as ensemble_folder
-from asc_dist.ensemble.folder import Member
+from asc_dist.ensemble.folder import CALIBRATION, Member
 from asc_dist.errors import UserError, listing
-from asc_dist.models import model_file
+from asc_dist.models import hub, model_file
 from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.schema import Features
-from asc_dist.runs.folder import MODEL, RUN_FILE, Run
+from asc_dist.runs.folder import ENSEMBLE_FILE, METRICS, MODEL, RUN_FILE, Run
 from asc_dist.runs.resolve import EnsembleFolder, model_for_fold, resolve
 from asc_dist.system.console import say
+
+HUB = re.compile(r"hf:/+(.+)")  # a Path has only one of the slashes
 
 
 def find(path: Path, *, trust_code: bool = False) -> list[Member]:
     """Of a model file, a fold, an ensemble, or a run: its ensemble if that is current, and otherwise its folds."""
+    if name := HUB.fullmatch(path.as_posix()):
+        path = _download(name[1])
     if not path.exists():
         raise UserError(f"There is no model at {path}. Name a fold, a run, an ensemble or a model.safetensors.")
     if path.is_file() and path.suffix.lower() in audio.SUFFIXES:
@@ -29,6 +34,16 @@ def find(path: Path, *, trust_code: bool = False) -> list[Member]:
             if not (file := model_for_fold(network, 0)).is_file():
                 raise UserError(f"{path} has no model yet. Repeat the command that trains it.")
             return [Member(str(path), 0, model_file.load(file, trust_code=trust_code), {})]
+
+
+def _download(name: str) -> Path:
+    repository, _, revision = name.partition("@")
+    folder = hub.download(repository, revision or None, (ENSEMBLE_FILE, METRICS, CALIBRATION, "members/*.safetensors"))
+    if not ensemble_folder.is_ensemble(folder):
+        raise UserError(
+            f"hf://{name} is no model of asc-dist. Upload a run's ensemble folder: `hf upload {repository} RUN/ensemble .`"
+        )
+    return folder
 
 
 def _of_run(run: Run, trust_code: bool) -> list[Member]:

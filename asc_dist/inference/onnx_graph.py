@@ -65,7 +65,9 @@ class Graph(nn.Module):
     def __init__(self, members: Sequence[Member]) -> None:
         super().__init__()
         self.members = members
-        self.parts = nn.ModuleList(part for m in members for part in (m.classifier, *m.svms.values()))
+        self.parts = nn.ModuleList(
+            part for m in members for part in (m.classifier, *m.svms.values(), m.novelty) if part
+        )
         classifiers = [part for part in self.modules() if isinstance(part, Classifier)]
         settings = {front_end_key(part.features): part.features for part in classifiers}
         self.front_ends = {
@@ -107,8 +109,14 @@ class Graph(nn.Module):
                 probabilities, embeddings = classifier(crops, *tagger_embedding)
             if member.svms:
                 probabilities = mean_over_svms(member.svms, embeddings)
-            votes.append(probabilities.reshape(waveform.shape[0], -1, len(classifier.classes)).mean(1))
-        return over_members(((vote, torch.ones(())) for vote in votes), self.members[0].combine)
+            novelty = (
+                member.novelty(embeddings).reshape(waveform.shape[0], -1).mean(1, True)
+                if member.novelty
+                else torch.zeros(())
+            )
+            votes.append((probabilities.reshape(waveform.shape[0], -1, len(classifier.classes)).mean(1), novelty))
+        evidence = over_members(((*vote, torch.ones(())) for vote in votes), self.members[0].combine)
+        return calibration(evidence) if (calibration := self.members[0].calibration) else evidence.probabilities
 
 
 def _cut(log_mel: Tensor, starts: Tensor, crop_frames: int) -> Tensor:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from asc_dist.audio import AudioError
+from asc_dist.data.clip import Clip
 from asc_dist.data.seen import hashes_of_audio
 from asc_dist.engine.score import CropScores, encode_clips, score_clips, score_encoded
 from asc_dist.engine.tagging import embed_audio, embed_spectrogram
-from asc_dist.ensemble.combine import Vote, combine, svm_probabilities
+from asc_dist.ensemble.calibration import Calibration
+from asc_dist.ensemble.combine import Evidence, Vote, combine, svm_probabilities
 from asc_dist.ensemble.folder import Member
 from asc_dist.features.crops import Spectrograms, crop_times
 from asc_dist.features.waveform import front_end_for
@@ -37,18 +39,21 @@ class Crops:
     embeddings: np.ndarray  # (crops, embedding)
     starts: np.ndarray  # (crops,) seconds
     ends: np.ndarray
+    novelty: np.ndarray  # (crops,)
 
     def whole(self) -> Vote:
-        return Vote(self.classes, mean_per_clip(self.probabilities, np.array([len(self.starts)])))
+        mean = mean_per_clip(self.probabilities, np.array([len(self.starts)]))
+        return Vote(self.classes, mean, novelty=float(self.novelty.mean()))
 
     def between(self, edges: np.ndarray) -> Vote:
         """A row for each step. Within a step, a crop counts by the time that it spends there."""
         firsts, lasts = np.searchsorted(self.ends, edges[:-1], "right"), np.searchsorted(self.starts, edges[1:])
-        rows = np.empty((len(firsts), len(self.classes)))
+        rows, novelty = np.empty((len(firsts), len(self.classes))), np.empty(len(firsts))
         for step, near in enumerate(map(slice, firsts, lasts)):
             overlap = np.minimum(self.ends[near], edges[step + 1]) - np.maximum(self.starts[near], edges[step])
             rows[step] = overlap @ self.probabilities[near] / overlap.sum()
-        return Vote(self.classes, rows)
+            novelty[step] = overlap @ self.novelty[near] / overlap.sum()
+        return Vote(self.classes, rows, novelty=novelty)
 
 
 @dataclass
@@ -58,16 +63,24 @@ class Votes:
     name: str
     seconds: float
     how: Combine = "mean"
+    calibration: Calibration | None = None
     members: list[Crops] = field(default_factory=list)
     trained_on: bool = False  # by any member. Not looked up where the caller chooses who may vote.
 
-    def whole(self, classes: list[str]) -> np.ndarray:
-        """(classes,)."""
-        return combine((crops.whole() for crops in self.members), classes, 1, self.how)[0]
+    def whole(self, classes: list[str], scored: Clip | None = None) -> np.ndarray:
+        """(classes,). For a clip that is `scored`, the calibration leaves out the labels of its location."""
+        evidence = combine((crops.whole() for crops in self.members), classes, 1, self.how)
+        return (
+            self.calibration.held_out(evidence, [scored]) if self.calibration and scored else self._calibrated(evidence)
+        )[0]
 
     def between(self, classes: list[str], edges: np.ndarray) -> np.ndarray:
         """(len(edges) - 1, classes)."""
-        return combine((crops.between(edges) for crops in self.members), classes, len(edges) - 1, self.how)
+        votes = (crops.between(edges) for crops in self.members)
+        return self._calibrated(combine(votes, classes, len(edges) - 1, self.how))
+
+    def _calibrated(self, evidence: Evidence) -> np.ndarray:
+        return (self.calibration(evidence) if self.calibration else evidence.probabilities).float().numpy()
 
 
 @dataclass(frozen=True)
@@ -123,7 +136,7 @@ class Pipeline:
         return [result.votes if isinstance(result, _Decoded) else result for result in results]
 
     def _decode(self, recording: Recording, recognise: bool) -> _Decoded | AudioError:
-        log_mel, votes = {}, Votes(recording.name, 0, self.members[0].combine)
+        log_mel, votes = {}, Votes(recording.name, 0, self.members[0].combine, self.members[0].calibration)
 
         def timed(rate: int) -> Iterator[np.ndarray]:
             samples = 0
@@ -147,10 +160,15 @@ def _score(member: Member, decoded: list[_Decoded]) -> None:
     times = [crop_times(features, len(clip.log_mel[front_end_key(features)])).numpy() for clip in decoded]
     scored = _crop_scores(classifier, decoded)
     probabilities = svm_probabilities(member.svms, scored.embeddings) if member.svms else scored.probabilities
+    novelty = (
+        member.novelty(torch.from_numpy(scored.embeddings)).numpy() if member.novelty else np.zeros(len(probabilities))
+    )
     for clip, starts, last in zip(decoded, times, np.cumsum(scored.counts)):
         rows, ends = slice(last - len(starts), last), starts + features.crop_seconds
         ends[-1] = max(ends[-1], clip.votes.seconds)  # frames leave out less than a hop at the end
-        clip.votes.members.append(Crops(classifier.classes, probabilities[rows], scored.embeddings[rows], starts, ends))
+        clip.votes.members.append(
+            Crops(classifier.classes, probabilities[rows], scored.embeddings[rows], starts, ends, novelty[rows])
+        )
 
 
 def _crop_scores(classifier: Classifier, decoded: list[_Decoded]) -> CropScores:

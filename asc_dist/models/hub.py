@@ -51,14 +51,14 @@ def find(name: str, revision: str | None = None, *, pickled_too: bool = False) -
     if is_folder(name):
         return Source(str(folder := Path(name).expanduser().absolute()), None, folder)
     name, _, pinned = name.partition("@")
-    folder = _download(name, revision or pinned or None, FILES)
+    folder = download(name, revision or pinned or None, FILES)
     if pickled_too and not any(folder.glob("*.safetensors")):
-        folder = _download(name, folder.name, (*FILES, "pytorch_model*.bin*"))
+        folder = download(name, folder.name, (*FILES, "pytorch_model*.bin*"))
     return Source(name, folder.name, folder)  # the cache keeps files in snapshots/COMMIT/
 
 
 @cache  # so that the folds of one command get one revision, for one request
-def _download(name: str, revision: str | None, files: tuple[str, ...]) -> Path:
+def download(name: str, revision: str | None, files: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download, utils
 
     try:
@@ -67,5 +67,5 @@ def _download(name: str, revision: str | None, files: tuple[str, ...]) -> Path:
     except Exception as error:  # its own, and those of whichever HTTP library it uses
         raise UserError(
             f"{name} is no folder, and can't be fetched from the Hugging Face Hub ({first_line(error)}). Check the "
-            "name, such as timm/resnet18.a1_in1k. Without a network, download the model elsewhere and name its folder."
+            "name, which has the form OWNER/NAME. Without a network, download the model elsewhere and name its folder."
         ) from error

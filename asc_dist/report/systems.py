@@ -8,13 +8,12 @@ from typing import Any
 
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.combine import join
-from asc_dist.ensemble.gather import OFFICIAL
 from asc_dist.errors import UserError, listing
 from asc_dist.recipe.schema import Combine
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import Published, published_for, stored_with
 from asc_dist.runs.resolve import EnsembleFolder, absolute, resolve, run_around
-from asc_dist.scoring.figures import SOFTMAX, SVM
+from asc_dist.scoring.figures import OFFICIAL, SOFTMAX, SVM
 from asc_dist.scoring.scores import Scores
 
 

@@ -4,6 +4,7 @@ RUN/run.json     its name and how to gather it
 RUN/foldK/       one for each fold that the run was asked to train; see `FoldFolder`
 RUN/seedS/       a run of its own for each further seed
 RUN/ensemble/    what the gather step made
+RUN/final/       a run of its own, trained on all the data
 """
 
 import math
@@ -32,10 +33,10 @@ from asc_dist.system.guard import Guard, guarding
 FORMAT = 1
 RUNS = Path("runs")
 RUN_FILE, MODEL, SCORES, METRICS = "run.json", "model.safetensors", "scores.parquet", "metrics.json"
-ENSEMBLE_FILE = "ensemble.json"
+ENSEMBLE_FILE, VALIDATION, FINAL = "ensemble.json", "validation.parquet", "final"
 PACKAGES = ("asc-dist", "torch", "torchaudio", "accelerate", "numpy")
 DIVERGED = 3  # times the loss of a model that has learnt nothing
-_OWN_NAMES = re.compile(r"(fold|seed)\d+|ensemble|slurm-jobs|(run|gather-job)\.json|.*\.(html|lock)")
+_OWN_NAMES = re.compile(r"(fold|seed)\d+|ensemble|final|slurm-jobs|(run|gather-job)\.json|.*\.(html|lock)")
 
 
 def write_stored(path: Path, content: dict[str, Any]) -> None:
@@ -70,6 +71,11 @@ class FoldFolder:
     @property
     def number(self) -> int:
         return int(self.path.name.removeprefix("fold"))
+
+    @property
+    def title(self) -> str:
+        """What it holds out, such as "device b", or else "fold 2"."""
+        return self.origin().get("titles", {}).get(str(self.number)) or f"fold {self.number}"
 
     @property
     def run(self) -> "Run":
@@ -128,7 +134,8 @@ class FoldFolder:
     def origin(self) -> dict[str, Any]:
         """`data` (the copy's path), `data_name`, `synthetic`, `fingerprint` and `versions`.
 
-        After 0.1.0, also the user's `choices` of settings and the digests of the user's own `code`.
+        After 0.1.0, also the user's `choices` of settings and the digests of the user's own `code`, the folds'
+        `titles`, and for a final model the `estimate` that cross-validation gave.
         """
         return read_stored(self.path / "origin.json", data=str, synthetic=bool, fingerprint=str)
 
@@ -287,6 +294,8 @@ def _difference(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> str:
         return f"other data ({data}, as it was then). {way}"
     before, asked = fold.recipe().training_settings(), recipe.training_settings()
     if keys := [f"{key} = {before[key]!r} (now {value!r})" for key, value in asked.items() if before[key] != value]:
+        if fold.finished and len(keys) == 1 and keys[0].startswith("train.epochs"):
+            return f"{keys[0]}. `asc-dist extend` trains a finished run for longer. Or repeat its settings"
         return f"{listing(keys)}. Repeat its settings"
     code = fold.changed_code()
     return f"other code for {listing(code)}. Restore that code" if code else ""

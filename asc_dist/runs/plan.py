@@ -22,8 +22,9 @@ class Request:
     name: str
     recipe: Recipe
     choices: Choices
-    numbers: list[int]
+    folds: dict[int, str]  # each one's title, if it has one
     members: list[Run] = field(default_factory=list)
+    origin: dict[str, Any] = field(default_factory=dict)  # more for its folds' origin.json
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,13 @@ class Plan:
     def recipes(self) -> dict[FoldFolder, Recipe]:
         """Every fold, finished or not, with its settings."""
         trained = (request for request in self.requests if not request.members)
-        return {request.run.fold(number): request.recipe for request in trained for number in request.numbers}
+        return {request.run.fold(number): request.recipe for request in trained for number in request.folds}
 
     def unfinished(self) -> list[FoldFolder]:
         return [fold for fold in self.recipes() if not fold.finished]
 
     def ensembles(self) -> list[Run]:
-        """The runs to gather. Where a clip has several labels there is no ensemble: an SVM gives it one."""
-        taggers = {request.run for request in self.requests if is_multi_label(request.recipe, self.copy)}
-        return [run for run in self.gathers if run not in taggers]
+        return self.gathers
 
     def describe(self) -> list[str]:
         lines = [f"{'skip (finished)' if fold.finished else 'train'} {fold.path}" for fold in self.recipes()]
@@ -58,8 +57,8 @@ class Plan:
             "fingerprint": self.copy.fingerprint,
         }
         for request in self.requests:
-            own = origin | {"choices": request.choices._asdict()}
-            request.run.register(request.name, request.recipe, request.numbers, own, request.members)
+            own = origin | {"choices": request.choices._asdict(), "titles": request.folds} | request.origin
+            request.run.register(request.name, request.recipe, list(request.folds), own, request.members)
 
 
 def is_multi_label(recipe: Recipe, copy: Copy) -> bool:
@@ -86,8 +85,10 @@ def make_plan(
     ) -> list[Request]:
         """One request for each seed."""
         recipe = _continued(Run(path), recipe, chosen)
-        numbers = members[0][0].numbers if members else _checked_folds(Run(path), recipe, copy, folds)
-        if any(member[0].numbers != numbers for member in members):
+        if recipe.cv.purpose == "final":
+            raise UserError("cv.purpose = final is set by `asc-dist final RUN`. Use that command.")
+        numbers = members[0][0].folds if members else _checked_folds(Run(path), recipe, copy, folds)
+        if any(member[0].folds != numbers for member in members):
             raise UserError(f"The members of {name} have different folds. Give them the same cv.folds.")
         made = []
         for offset in range(seeds):
@@ -151,11 +152,11 @@ def _continued(run: Run, recipe: Recipe, chosen: Choices) -> Recipe:
     return stored.continued(recipe, chosen, fold.recipe(), fold.choices()) if fold else recipe
 
 
-def _checked_folds(run: Run, recipe: Recipe, copy: Copy, asked: Sequence[int]) -> list[int]:
+def _checked_folds(run: Run, recipe: Recipe, copy: Copy, asked: Sequence[int]) -> dict[int, str]:
     splits = splits_of(copy, recipe, asked)
     if not any(fold.started for fold in run.folds()):
         check_audible(copy, splits[0].train, recipe.features.sample_rate)
-    return [split.number for split in splits]
+    return {split.number: split.title for split in splits}
 
 
 def _holds(run: Run, recipe: Recipe, chosen: Choices, copy: Copy) -> bool:

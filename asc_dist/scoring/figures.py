@@ -5,6 +5,9 @@ from typing import Any
 Metrics = dict[str, Any]
 SOFTMAX, SVM = "softmax", "SVM"  # the two outputs of a system
 BY_FILE = "folds by file"
+# What `scored_on` may say.
+OFFICIAL, HELD_OUT, VALIDATION_CLIPS = "official test set", "held-out clips", "validation clips"
+ESTIMATE = "held-out clips of its cross-validation"
 _FORMATS = {"lwlrap": ".3f", "log_loss": ".3f"}  # the rest are percentages
 
 
@@ -29,7 +32,11 @@ def headline(metrics: Metrics, *, with_interval: bool = True) -> str:
     """The main figure, with all that a reader must know before quoting it."""
     name = main_metric(metrics["multi_label"])
     figure = f"{name} {value(metrics, name)}" + (f" (95%: {interval(metrics, name)})" if with_interval else "")
-    return ", ".join([f"{figure} by {output_of(metrics)}", *[BY_FILE] * metrics.get("by_file", 0), *failures(metrics)])
+    kind = {VALIDATION_CLIPS: "validation ", ESTIMATE: "estimated "}.get(metrics.get("scored_on", ""), "")
+    parts = [f"{kind}{figure} by {output_of(metrics)}", *[BY_FILE] * metrics.get("by_file", 0), *failures(metrics)]
+    if validation := metrics.get("validation"):
+        parts.append(f"validation {name} {value(validation, name)}")
+    return ", ".join(parts)
 
 
 def failures(metrics: Metrics) -> list[str]:

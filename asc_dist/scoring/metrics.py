@@ -1,25 +1,15 @@
 """The figures in metrics.json."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from asc_dist.data.clip import Clip
+from asc_dist.scoring.calibration import calibration_error
 from asc_dist.scoring.intervals import Outcomes, estimate
-from asc_dist.scoring.scores import Scores, is_by_file
+from asc_dist.scoring.scores import Scores, is_by_file, targets
 
 SMALLEST_PROBABILITY = 1e-15
 THRESHOLD = 0.5  # from which a tag counts as predicted
-
-
-def targets(clips: Sequence[Clip], classes: Sequence[str]) -> np.ndarray:
-    """(clips, classes) bool."""
-    column = {name: index for index, name in enumerate(classes)}
-    truth = np.zeros((len(clips), len(classes)), bool)
-    for row, clip in enumerate(clips):
-        truth[row, [column[label] for label in clip.labels]] = True
-    return truth
 
 
 def summarise(scores: Scores, *, intervals: bool = True) -> dict[str, Any]:
@@ -49,6 +39,7 @@ def summarise(scores: Scores, *, intervals: bool = True) -> dict[str, Any]:
     locations, tested = _locations(scores), np.flatnonzero(truth.any(0)).tolist()
     summary = figures(np.ones(len(truth), bool)) | {"multi_label": scores.multi_label}
     summary |= {"class_count": len(scores.classes), "by_file": is_by_file(scores.clips)}
+    summary["calibration_error"] = calibration_error(scores)
     per_class = {scores.classes[k]: of_tag(k) if scores.multi_label else figures(truth[:, k]) for k in tested}
     if scores.multi_label:
         summary |= figure("lwlrap", lwlrap_outcomes(scores))

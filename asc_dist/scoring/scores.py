@@ -1,7 +1,7 @@
 """scores.parquet: what a model, or an ensemble, made of each clip."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +27,15 @@ _CLIP_COLUMNS = {
     "seconds": ("seconds", pa.float64()),
     "digest": ("digest", pa.string()),
 }
+
+
+def targets(clips: Sequence[Clip], classes: Sequence[str]) -> np.ndarray:
+    """(clips, classes) bool."""
+    column = {name: index for index, name in enumerate(classes)}
+    truth = np.zeros((len(clips), len(classes)), bool)
+    for row, clip in enumerate(clips):
+        truth[row, [column[label] for label in clip.labels]] = True
+    return truth
 
 
 def mean_per_clip(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

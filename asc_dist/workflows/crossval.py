@@ -73,7 +73,7 @@ def carry_out(plan: Plan) -> None:
     with ExitStack() as stack:
         guards = [stack.enter_context(guarding(request.run.path)) for request in plan.requests]
         failures, faults = _train_all(unfinished, guards), []
-        for run in plan.ensembles():
+        for run in plan.gathers:
             if failures.keys().isdisjoint(run.member_folds()):
                 _check(guards)
                 try:

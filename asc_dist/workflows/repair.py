@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from asc_dist.engine import hardware
+from asc_dist.engine.results import score_fold, write_results
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.ensemble.folder import check_model
 from asc_dist.models import model_file
-from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder, write_stored
-from asc_dist.scoring import metrics
+from asc_dist.runs.folder import METRICS, MODEL, SCORES, FoldFolder
 from asc_dist.scoring.scores import Scores
 from asc_dist.system.console import say
 from asc_dist.system.files import Damaged
@@ -46,7 +46,5 @@ def _score_again(fold: FoldFolder) -> None:
     torch_device = hardware.default_torch_device()
     classifier = model_file.load(fold.path / MODEL, trust_code=fold.recipe().model.name).place(torch_device)
     setup = replace(FoldSetup.of(fold, torch_device), classifier=classifier)
-    scores = setup.score(sorted([*setup.split.train, *setup.split.validation, *setup.split.test]))
     step = max((line["step"] for line in fold.log()), default=0)
-    scores.write(fold.path / SCORES)
-    write_stored(fold.path / METRICS, metrics.summarise(scores.test_set(fold.number)) | {"step": step})
+    write_results(setup, fold, score_fold(setup), {"step": step})
