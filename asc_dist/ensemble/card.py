@@ -15,7 +15,7 @@ from asc_dist.system.files import write_bytes
 CARD, IGNORED = "README.md", ".gitignore"
 START, END = b"<!-- asc-dist writes from here -->", b"<!-- to here. Add your own text outside. -->"
 METADATA = b"---\npipeline_tag: audio-classification\nlibrary_name: asc-dist\n---\n\n"
-PRIVATE = f"# These name your files and locations, and no prediction needs them.\n{SCORES}\n{ensemble_folder.PREDICTIONS}\n.lock\n"
+PRIVATE = ["# They name your files and locations, and no prediction needs them.", SCORES, ensemble_folder.PREDICTIONS]
 
 
 def write_card(folder: Path, folds: Sequence[FoldFolder]) -> None:
@@ -25,7 +25,7 @@ def write_card(folder: Path, folds: Sequence[FoldFolder]) -> None:
     ours = "\n".join(["", *_lines(folder, folds), ""]).encode()
     write_bytes(folder / CARD, before + START + ours + END + (rest.partition(END)[2] or b"\n"))
     if not (folder / IGNORED).exists():
-        write_bytes(folder / IGNORED, PRIVATE.encode())
+        write_bytes(folder / IGNORED, "\n".join([*PRIVATE, ".lock", ""]).encode())
 
 
 def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
@@ -39,8 +39,8 @@ def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
         {clip.location for clip in clips if clip.has_location},
         {clip.device for clip in clips if clip.device},
     )
-    sources = f", from {len(places):,} location(s)" * bool(places) + f", on {len(devices):,} device(s)" * bool(devices)
-    yield f"{len(clips):,} clips, {sum(clip.seconds for clip in clips) / 3600:,.2f} hours in all{sources}.\n"
+    origin = f", from {len(places):,} location(s)" * bool(places) + f", on {len(devices):,} device(s)" * bool(devices)
+    yield f"{len(clips):,} clips, {sum(clip.seconds for clip in clips) / 3600:,.2f} hours in all{origin}.\n"
     if about["synthetic"]:
         yield "**The data is synthetic: these scores say nothing about real recordings.**\n"
     yield f"## Scores\n\nOn {figures['clips']:,} clips ({figures['scored_on']}): {headline(figures)}."

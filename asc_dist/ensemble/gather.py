@@ -121,7 +121,7 @@ def check_folds(folds: Sequence[FoldFolder], runs: Sequence[Run]) -> None:
     kinds = {(fold.metrics()["multi_label"], fold.recipe().cv.purpose): fold.path for fold in folds}
     if len(kinds) > 1:
         raise UserError(
-            f"{listing(kinds.values())} can't vote together: taggers, trials and final models mix only with their own kind."
+            f"{listing(kinds.values())} can't vote together: taggers, trials and final models mix only with their kind."
         )
 
 

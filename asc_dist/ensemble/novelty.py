@@ -14,7 +14,7 @@ LEAST_VARIANCE = 1e-3  # where the training clips span fewer directions than the
 
 
 class Novelty(nn.Module):
-    """The Mahalanobis distance under probabilistic PCA: a few directions have their own variance, the rest share one."""
+    """The Mahalanobis distance under probabilistic PCA: a few directions have a variance each; the rest share one."""
 
     mean: Tensor  # (embedding,)
     deviation: Tensor

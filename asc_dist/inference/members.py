@@ -41,7 +41,7 @@ def _download(name: str) -> Path:
     folder = hub.download(repository, revision or None, (ENSEMBLE_FILE, METRICS, CALIBRATION, "members/*.safetensors"))
     if not ensemble_folder.is_ensemble(folder):
         raise UserError(
-            f"hf://{name} is no model of asc-dist. Upload a run's ensemble folder: `hf upload {repository} RUN/ensemble .`"
+            f"hf://{name} is no model of asc-dist. Upload an ensemble's folder: `hf upload {repository} RUN/ensemble .`"
         )
     return folder
 

@@ -41,12 +41,9 @@ class Plan:
     def unfinished(self) -> list[FoldFolder]:
         return [fold for fold in self.recipes() if not fold.finished]
 
-    def ensembles(self) -> list[Run]:
-        return self.gathers
-
     def describe(self) -> list[str]:
         lines = [f"{'skip (finished)' if fold.finished else 'train'} {fold.path}" for fold in self.recipes()]
-        return lines + [f"gather {run.ensemble}" for run in self.ensembles()]
+        return lines + [f"gather {run.ensemble}" for run in self.gathers]
 
     def write(self) -> None:
         """Store each fold's settings in its folder. From here on the recipe files no longer matter."""

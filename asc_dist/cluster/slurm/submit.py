@@ -72,7 +72,7 @@ class Submitter:
     """What is still to be queued for a plan."""
 
     def __init__(self, plan: Plan, profile: Profile) -> None:
-        self.plan, self.profile, self.gathers = plan, profile, plan.ensembles()
+        self.plan, self.profile, self.gathers = plan, profile, plan.gathers
         self.token = secrets.token_hex(3)
         home = Path(os.path.commonpath([run.path.absolute() for run in plan.gathers]))
         # Beside several runs it is hidden, or `asc-dist report runs/*` would take it for one of them.
