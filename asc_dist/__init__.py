@@ -21,6 +21,7 @@ __all__ = [
     "load",
     "prepare",
     "train_fold",
+    "tune",
 ]
 
 # Each is imported on first use, because `asc-dist --help` passes through here and can't afford torch.
@@ -33,6 +34,7 @@ _HOMES = {
     "prepare": "data.prepare",
     "cross_validate": "workflows.crossval",
     "train_fold": "workflows.crossval",
+    "tune": "workflows.tune.local",
 }
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from asc_dist.inference.export import export
     from asc_dist.inference.predictor import Prediction, Predictor, load
     from asc_dist.workflows.crossval import cross_validate, train_fold
+    from asc_dist.workflows.tune.local import tune
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from asc_dist.cli import doctor
+from asc_dist.cli import doctor, tune
 from asc_dist.cli.options import Data, Overrides
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.console import duration, say
@@ -25,6 +25,8 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder.")]
 job = Typer(no_args_is_help=True, help="What the SLURM job scripts run.")
 job.command("doctor", hidden=True)(doctor.in_job)
 job.command("doctor-node", hidden=True)(doctor.on_node)
+job.command("trial")(tune.trial_job)
+job.command("summary")(tune.summary_job)
 
 
 def status(
@@ -33,18 +35,27 @@ def status(
 ) -> None:
     """Show each fold's state, progress, time left and score."""
     from asc_dist.cluster.slurm.records import Queue
-    from asc_dist.cluster.slurm.status import statuses
+    from asc_dist.cluster.slurm.status import statuses, study_statuses
+    from asc_dist.runs.folder import RUNS, Run
     from asc_dist.runs.resolve import find_runs, runs_at, with_parts
+    from asc_dist.runs.study import Study, studies_at
 
-    if not (found := [run for path in runs for run in runs_at(path)] if runs else find_runs()):
+    found, studies = [], []
+    for path in runs or [RUNS]:
+        studies += (own := studies_at(path))
+        inside = runs_at(path) if runs and not own else find_runs(path)
+        found += [run for run in inside if not any(run.path.is_relative_to(study.path) for study in own)]
+    if not (found or studies):
         say("There are no runs in runs/. Name a run's folder, or start one with `asc-dist cv RECIPE`.")
-    queue = Queue()
-    for run in with_parts(found):
-        rows = statuses(run, queue)
+    queue, shown = Queue(), list[Run | Study]([*with_parts(found), *studies])
+    for run in shown:
+        if isinstance(run, Study):
+            rows, synthetic = study_statuses(run, queue), run.info().synthetic
+        else:
+            rows, synthetic = statuses(run, queue), any(fold.origin()["synthetic"] for fold in run.member_folds()[:1])
         if as_json:
             stdout.file.writelines(json.dumps({"run": str(run.path), **asdict(row)}) + "\n" for row in rows)
             continue
-        synthetic = any(fold.origin()["synthetic"] for fold in run.member_folds()[:1])
         stdout.print(f"{run.path}{' (synthetic data)' if synthetic else ''}", style="bold", soft_wrap=True)
         for row in sorted(rows, key=lambda row: not (row.name == "ensemble" and row.score)):  # what `predict` uses
             _show(row)
@@ -55,7 +66,7 @@ def _show(row: "Status") -> None:
     progress = f"{int(100 * row.progress)}%" if row.progress is not None else ""
     left = f"{duration(row.seconds_left)} left" if row.seconds_left else ""
     about = ", ".join(filter(None, [row.score, left, row.job and f"job {row.job}", row.note]))
-    stdout.print(f"  {row.name:<9}", end="", soft_wrap=True)
+    stdout.print(f"  {row.name:<8} ", end="", soft_wrap=True)
     stdout.print(row.state, style=COLOURS.get(row.state), end="", soft_wrap=True)
     stdout.print(f"{'':<{11 - len(row.state)}} {progress:>4}  {about}".rstrip(), soft_wrap=True)
     for line in [*row.error, *([f"Log: {row.log}"] if row.log else [])]:
@@ -63,13 +74,18 @@ def _show(row: "Status") -> None:
 
 
 def cancel(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, with their members and seeds.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, with their members and seeds, or studies.")],
 ) -> None:
     """End a run's jobs, after they have saved. The command that started them continues them."""
-    from asc_dist.cluster.slurm.cancel import cancel_runs
+    from asc_dist.cluster.slurm.cancel import cancel_runs, cancel_study
     from asc_dist.runs.resolve import open_run
+    from asc_dist.runs.study import Study
 
-    for line in cancel_runs([open_run(path) for path in runs]) or ["Nothing is queued or running there."]:
+    studies = [Study(path) for path in runs if Study(path).exists]
+    lines = cancel_runs([open_run(path) for path in runs if Study(path) not in studies])
+    for line in lines + [line for study in studies for line in cancel_study(study)] or [
+        "Nothing is queued or running there."
+    ]:
         stdout.print(line, soft_wrap=True)
 
 

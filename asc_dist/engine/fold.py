@@ -13,6 +13,7 @@ from asc_dist.engine.distributed import Processes, check_launch, is_main_process
 from asc_dist.engine.logger import Logger
 from asc_dist.engine.loop import fit
 from asc_dist.engine.optim import Schedule
+from asc_dist.engine.pruning import Pruner
 from asc_dist.engine.results import score_fold, write_results
 from asc_dist.engine.setup import FoldSetup
 from asc_dist.engine.step import Learner
@@ -24,6 +25,7 @@ from asc_dist.errors import Stopped, UserError, listing
 from asc_dist.models import model_file
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import MODEL, FoldFolder
+from asc_dist.runs.study import Trial
 from asc_dist.scoring import metrics
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import progress, say
@@ -81,7 +83,8 @@ def _train(setup: FoldSetup, fold: FoldFolder, processes: Processes, guard: Guar
             checkpoint.save(fold.checkpoint, learner, validation, fixed)
 
     learner = Learner(copy.deepcopy(network), schedule, acceleration, multi_label=classifier.multi_label)
-    validation = Validation(measure if setup.split.validation else None, recipe.train.patience)
+    pruner = Pruner(trial, schedule.epochs, schedule.per_epoch) if (trial := Trial.around(fold)) else None
+    validation = Validation(measure if setup.split.validation else None, recipe.train.patience, pruner)
     if fold.checkpoint.exists():
         checkpoint.restore(fold.checkpoint, learner, validation, fixed)
     _require_same(processes, f"is at step {learner.step:,}", fold)

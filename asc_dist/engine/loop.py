@@ -23,14 +23,14 @@ def fit(
 ) -> bool:
     """Train from the learner's step. Returns whether it was asked to stop. Either way, the last step is saved."""
     schedule, saved_at = learner.schedule, time.monotonic()
-    done, stopping = learner.step == schedule.steps or validation.exhausted, False
+    done, stopping = learner.step == schedule.steps or validation.ends_training(learner.step), False
     while not (done or stopping):
         logger.add(take_step())
 
         epoch_over = learner.step % schedule.per_epoch == 0
-        figures = validation.end_epoch(learner.weights) if epoch_over and processes.is_main else {}
+        figures = validation.end_epoch(learner.step, learner.weights) if epoch_over and processes.is_main else {}
         done, stopping, save_due, line_due = processes.any(
-            learner.step == schedule.steps or validation.exhausted,
+            learner.step == schedule.steps or validation.ends_training(learner.step),
             stop.asked,
             time.monotonic() - saved_at >= schedule.settings.checkpoint_seconds,
             logger.due,

@@ -83,6 +83,29 @@ def choices(source: Path | str, overrides: Sequence[str] = (), member: str | Non
     return Choices(base, sorted({key for table in [*tables, *map(_override, overrides)] for key in dotted(table)}))
 
 
+def flatten(source: Path | str, overrides: Sequence[str] = ()) -> Table:
+    """The user's files and the overrides as one table, which extends a shipped recipe or none and works anywhere."""
+    path = find(source)
+    base, tables = _users_part(path)
+    table = reduce(_merge, [*reversed(tables), *map(_override, overrides)], Table())
+    if members := table.get("ensemble", {}).get("members"):
+        names = {file.resolve(): name for name, file in shipped_recipes().items()}
+        files = [find(member, path.parent).resolve() for member in members]
+        table["ensemble"]["members"] = [names.get(file, str(file)) for file in files]
+    sections = {name: section for name, section in table.items() if isinstance(section, dict)}
+    return ({"extends": base} if base else {}) | sections
+
+
+def parse_value(typed: str) -> Any:
+    """A value from the command line: TOML, or else text."""
+    value: Any = {"True": True, "False": False}.get(typed, typed)
+    if typed.startswith("[") and typed.endswith("]"):  # the shell has taken the quotes from [rbf,sigmoid]
+        value = [item.strip() for item in typed[1:-1].split(",")]
+    with suppress(tomllib.TOMLDecodeError):
+        value = tomllib.loads(f"value = {typed}")["value"]
+    return value
+
+
 def dotted(table: Table) -> set[str]:
     return {f"{name}.{key}" for name, section in table.items() if isinstance(section, dict) for key in section}
 
@@ -162,9 +185,4 @@ def _override(text: str) -> Table:
     key, equals, typed = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise UserError(f"--set {text} needs the form section.key=value, such as train.epochs=20.")
-    value: Any = {"True": True, "False": False}.get(typed, typed)
-    if typed.startswith("[") and typed.endswith("]"):  # the shell has taken the quotes from [rbf,sigmoid]
-        value = [item.strip() for item in typed[1:-1].split(",")]
-    with suppress(tomllib.TOMLDecodeError):
-        value = tomllib.loads(f"value = {typed}")["value"]
-    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
+    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), parse_value(typed))

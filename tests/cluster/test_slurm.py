@@ -14,6 +14,7 @@ import pytest
 
 from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.runs.folder import Run
+from asc_dist.runs.study import Study
 from tests.cluster.tools import ROOT, assert_same_weights, attempts, listening, mark, processes_of, ranks_of, wait_for
 
 pytestmark = pytest.mark.slurm
@@ -343,3 +344,31 @@ def test_doctor_passes_on_two_nodes_and_names_a_broken_set_up_line(command):
     result = command("doctor", "--slurm", "bad.toml")
     assert result.returncode == 1 and "no-module: command not found" in result.stdout
     assert sorted(path.name for path in Path().iterdir()) == ["bad.toml", "two.toml"]
+
+
+def test_a_study_survives_cancelling_a_killed_trial_and_a_requeue(command, toy, status):
+    study = Study(Path.cwd() / "study")
+    Path("profile.toml").write_text(LOCAL.replace('setup = ["', 'setup = ["until [ -e go ]; do sleep 0.1; done", "'))
+    here = ["tune", "lcnn", *toy, "--out", study.path, "--try", "train.learning_rate=0.003,0.001"]
+    queued = [*here, "--slurm", "profile.toml"]
+    assert "2 trial(s)" in command(*queued).stdout and "already queued" in command(*queued).stdout
+    assert "SLURM job" in command(*here).stderr
+    command("cancel", study.path)
+    wait_for(idle)
+    assert [row["state"] for row in status(study).values()] == ["cancelled"] * 3
+
+    killed, warned = (study.trial(number).run.fold(1) for number in (1, 2))
+    slow = [mark(fold, "slow") for fold in (killed, warned)]
+    Path("go").touch()
+    command(*queued)
+    training(killed)
+    training(warned)
+    ranks_of(killed)[None].kill()
+    warn(job := status(study)["trial 2"]["job"])
+    wait_for(lambda: jobs()[job].restarts == 1)
+    for path in slow:
+        path.unlink()
+    wait_for(idle)
+    assert [row["state"] for row in status(study).values()] == ["failed", "done", "done"]
+    assert len(attempts(warned)) == 2 and "trial 2" in study.best_file.read_text()
+    assert "2 done" in command(*here).stdout and "2 done" in command(*queued).stdout

@@ -83,13 +83,13 @@ def test_patience_counts_epochs_since_the_best_and_keeps_a_copy_of_its_weights()
     validation, exhausted = Validation(lambda _: {"accuracy": 0.5, "log_loss": next(losses)}, patience=2), []
     for _ in range(5):
         weights["epoch"] += 1
-        validation.end_epoch(lambda: weights)
-        exhausted.append(validation.exhausted)
+        validation.end_epoch(1, lambda: weights)
+        exhausted.append(validation.ends_training(1))
     assert exhausted == [False] * 4 + [True] and validation.best_weights["epoch"] == 3
 
 
 def test_without_patience_validation_only_draws_curves():
     validation = Validation(lambda _: {"accuracy": 0.5, "log_loss": 1.0})
     for _ in range(3):
-        assert validation.end_epoch(dict) == {"validation_accuracy": 0.5, "validation_loss": 1.0}
-    assert not validation.exhausted and not validation.best_weights
+        assert validation.end_epoch(1, dict) == {"validation_accuracy": 0.5, "validation_loss": 1.0}
+    assert not validation.ends_training(1) and not validation.best_weights

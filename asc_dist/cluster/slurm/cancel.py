@@ -7,6 +7,7 @@ from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.cluster.slurm.records import JobRecord, Queue, gather_file, one_at_a_time, retire
 from asc_dist.runs.folder import Run
 from asc_dist.runs.resolve import find_runs, with_parts
+from asc_dist.runs.study import Study
 from asc_dist.system.console import say
 
 WAIT_SECONDS = 60
@@ -42,6 +43,23 @@ def cancel_runs(runs: Sequence[Run]) -> list[str]:
     lines += [f"{run.ensemble}: cancelled job {record.id}" for run, record in gathers.items()]
     lines += [f"{fold.path}: left alone, because {run.path} waits for it" for fold, run in spared.items()]
     return lines + [f"{fold.path}: asked its process to save and stop" for fold in local]
+
+
+def cancel_study(study: Study) -> list[str]:
+    """The jobs that aren't training go first, or they would start in the places of those that are."""
+    with one_at_a_time([study]):
+        queue, runs = Queue(), [trial.run for trial in study.proposed() if trial.run.exists]
+        training = {job.id for run in runs for fold in run.member_folds() if (job := queue.active(fold.job_file))}
+        idle = {path: job for path in study.job_files() if (job := queue.active(path)) and job.id not in training}
+        if idle:
+            slurm.call("scancel", *(record.id for record in idle.values()))
+        for path, record in idle.items():
+            replace(record, cancelled=True).write(path)
+        lines = [f"{path.parent}: cancelled job {record.id}" for path, record in idle.items()]
+        if study.live:
+            study.stop_file.touch()
+            lines.append(f"{study.path}: asked its process to start no further trial")
+        return lines + cancel_runs(runs)
 
 
 def _idle_caches(tasks: list[JobRecord], queue: Queue) -> list[str]:

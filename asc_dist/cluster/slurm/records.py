@@ -3,6 +3,8 @@
 RUN/foldK/job.json        while a job has the fold
 RUN/foldK/last-job.json   the same once that job has ended, which no longer holds the fold to its settings
 RUN/gather-job.json       the latest gather job, until it has succeeded
+STUDY/trialN/job.json     the latest task for a trial
+STUDY/job.json            the latest job that sums up a study
 tasks.json                beside an array's logs: the fold of each of its tasks
 """
 
@@ -17,6 +19,7 @@ from filelock import FileLock
 from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.errors import UserError
 from asc_dist.runs.folder import FoldFolder, Run, read_stored, write_stored
+from asc_dist.runs.study import Study
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def take_over(folds: Iterable[FoldFolder], *, clear: bool = True) -> None:
 
 
 @contextmanager
-def one_at_a_time(runs: Iterable[Run]) -> Iterator[None]:
+def one_at_a_time(runs: Iterable[Run | Study]) -> Iterator[None]:
     """Keep other commands from queuing or cancelling these runs' jobs. A fixed order rules out a deadlock."""
     with ExitStack() as locks:
         for path in sorted({run.path.resolve() for run in runs}):

@@ -1,6 +1,6 @@
 """Where each fold stands, from its folder and from SLURM's queue."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from asc_dist.cluster.slurm import commands as slurm
@@ -8,6 +8,7 @@ from asc_dist.cluster.slurm.records import JobRecord, Queue, gather_file, last_j
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.runs import training_log
 from asc_dist.runs.folder import METRICS, FoldFolder, Run, read_metrics
+from asc_dist.runs.study import Study, Trial
 from asc_dist.scoring.figures import headline
 from asc_dist.system.files import tail
 
@@ -18,7 +19,7 @@ ON_A_NODE = {"RUNNING", "CONFIGURING", "SIGNALING", "STAGE_OUT", "RESIZING"}
 @dataclass
 class Status:
     name: str
-    state: str  # not started, queued, running, requeued, stopped, cancelled, failed or done
+    state: str  # not started, queued, running, requeued, stopped, cancelled, failed, done; or a trial's state
     job: str = ""
     note: str = ""
     progress: float | None = None
@@ -31,6 +32,42 @@ class Status:
 def statuses(run: Run, queue: Queue) -> list[Status]:
     """One for each of its own folds, then one for its ensemble if it has or expects one."""
     return [*(_fold(fold, queue) for fold in run.folds()), *filter(None, [_ensemble(run, queue)])]
+
+
+def study_statuses(study: Study, queue: Queue) -> list[Status]:
+    """One for each trial, then one for the summary."""
+    rows = [_trial(trial, queue) for trial in study.trials()]
+    summary = _of_job(study.job_file, queue)
+    if study.best_file.exists() and _modified(study.best_file) >= _modified(study.job_file) and not study.live:
+        summary = Status("", "done", note=str(study.best_file))
+    return [*rows, replace(summary, name="summary")]
+
+
+def _trial(trial: Trial, queue: Queue) -> Status:
+    state, status = trial.state, _of_job(trial.job_file, queue)
+    if state in ("done", "pruned"):
+        status = Status("", state, score=headline(trial.metrics(), with_interval=False))
+    elif trial.run.exists and (folds := [fold for fold in trial.run.member_folds() if not fold.finished]):
+        own = _fold(folds[0], queue)
+        # A task that is submitted again takes up its fold only once it runs.
+        status = status if status.job not in ("", own.job) and status.state != "failed" else own
+        status.state = state if state == "diverged" else status.state
+    elif trial.error:
+        status = Status("", state, error=[trial.error])
+    note = ", ".join(filter(None, [status.note, *trial.overrides()]))
+    return replace(status, name=f"trial {trial.number}", note=note)
+
+
+def _of_job(path: Path, queue: Queue) -> Status:
+    """Of a job that has left no results."""
+    if not (record := JobRecord.read(path)):
+        return Status("", "not started")
+    if (job := queue.find(record)) and job.active:
+        state, note = _in_queue(job)
+        return Status("", state, record.id, note)
+    if record.cancelled or _cancelled(record, job):
+        return Status("", "cancelled", record.id)
+    return Status("", "failed", record.id, error=_last_words(record), log=record.log)
 
 
 def _fold(fold: FoldFolder, queue: Queue) -> Status:

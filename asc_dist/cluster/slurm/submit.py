@@ -14,6 +14,7 @@ from pathlib import Path
 from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.cluster.slurm.profile import Profile, Resources
 from asc_dist.cluster.slurm.records import JobRecord, Queue, forget, gather_file, one_at_a_time, write_tasks
+from asc_dist.data.copy import Copy
 from asc_dist.engine.checks import check_recipe
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import UserError
@@ -68,33 +69,63 @@ def script_text(name: str, profile: Profile) -> str:
     return start + "\n".join(profile.setup) + rest.replace("exec asc-dist", f"exec {python} -m asc_dist")
 
 
-class Submitter:
+def check_before_queueing(recipe: Recipe, copy: Copy, numbers: list[int], profile: Profile) -> None:
+    """What would otherwise fail only after hours in the queue."""
+    model, same_environment = recipe.model, not (profile.python or profile.setup)
+    check_recipe(recipe, profile.nodes * profile.per_node, on_gpus=profile.gpus > 0, imports=same_environment)
+    if model.tagger or model.start_from or model.backbone:
+        from asc_dist.engine.earlier_models import check_pretrained  # the only check that needs torch
+
+        check_pretrained(recipe, copy, numbers)
+
+
+class Submission:
+    """The jobs of one command. Their names share a token, and their scripts and logs a folder."""
+
+    def __init__(self, home: Path, profile: Profile, *, hidden: bool = False) -> None:
+        self.profile, self.token = profile, secrets.token_hex(3)
+        self.folder = home / f"{'.' * hidden}slurm-jobs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.token}"
+        if re.search(r"[\\\n]", str(self.folder)):
+            raise UserError(f"SLURM can't write logs to a path with a backslash or a line break: {home}. Change --out.")
+
+    def call(
+        self, kind: str, title: str, log: str, resources: Resources, options: list[str], arguments: list[str]
+    ) -> SbatchCall:
+        script = f"{kind}.sbatch"
+        text = script_text(script, self.profile)
+        options = [*options, *resources.sbatch_options()]
+        return SbatchCall(f"{title}-{self.token}", self.folder / script, text, self.folder / log, options, arguments)
+
+    def training_array(self, kind: str, indices: str, at_once: int | None, arguments: list[str]) -> SbatchCall:
+        profile = self.profile
+        options = [f"--array={indices}{f'%{at_once}' if at_once else ''}", f"--nodes={profile.nodes}"]
+        options.append(f"--signal=B:USR1@{profile.warning_seconds}")
+        arguments = [*arguments, f"--processes={profile.per_node}", f"--requeues={profile.requeues}"]
+        arguments += [f"--rendezvous={profile.rendezvous}"] if profile.rendezvous else []
+        title = re.sub(r"[^A-Za-z0-9_.-]", "_", self.folder.parent.parent.name)[:32]
+        return self.call(kind, title, f"{kind}-%a.log", profile, options, arguments)
+
+
+def describe_calls(calls: Sequence[tuple[SbatchCall, list[str]]]) -> list[str]:
+    """The scripts, then the commands. Each call comes with the options that make it wait."""
+    scripts = {call.script: call.text for call, _ in calls}
+    parts = [f"# {path}\n{text}" for path, text in scripts.items()]
+    return parts + [shlex.join(["sbatch", "--parsable", *call.words(waiting)]) for call, waiting in calls]
+
+
+class Submitter(Submission):
     """What is still to be queued for a plan."""
 
     def __init__(self, plan: Plan, profile: Profile) -> None:
-        self.plan, self.profile, self.gathers = plan, profile, plan.gathers
-        self.token = secrets.token_hex(3)
+        self.plan, self.gathers = plan, plan.gathers
         home = Path(os.path.commonpath([run.path.absolute() for run in plan.gathers]))
         # Beside several runs it is hidden, or `asc-dist report runs/*` would take it for one of them.
-        jobs = "slurm-jobs" if any(run.path.absolute() == home for run in plan.gathers) else ".slurm-jobs"
-        self.folder = home / jobs / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.token}"
-        if re.search(r"[\\\n]", str(self.folder)):
-            raise UserError(f"SLURM can't write logs to a path with a backslash or a line break: {home}. Change --out.")
+        super().__init__(home, profile, hidden=all(run.path.absolute() != home for run in plan.gathers))
         self._queued: list[str] = []
         self._survey()
         for request in plan.requests:
             if numbers := [fold.number for fold in self.folds if fold.run == request.run]:
-                self._check(request.recipe, numbers)
-
-    def _check(self, recipe: Recipe, numbers: list[int]) -> None:
-        """What would otherwise fail only after hours in the queue."""
-        profile, model = self.profile, recipe.model
-        same_environment = not (profile.python or profile.setup)
-        check_recipe(recipe, profile.nodes * profile.per_node, on_gpus=profile.gpus > 0, imports=same_environment)
-        if model.tagger or model.start_from or model.backbone:
-            from asc_dist.engine.earlier_models import check_pretrained  # the only check that needs torch
-
-            check_pretrained(recipe, self.plan.copy, numbers)
+                check_before_queueing(request.recipe, plan.copy, numbers, profile)
 
     def _survey(self) -> None:
         self.queue = Queue()
@@ -108,9 +139,7 @@ class Submitter:
         """The commands that `send` would run, and their scripts."""
         calls = [(self._cache(), []), (self._array(), ["--dependency=afterany:CACHE_JOB"])] if self.folds else []
         calls += [(self._gather(run), _after(["ITS_FOLDS"] if self.folds else [])) for run in self.gathers]
-        scripts = {call.script: call.text for call, _ in calls}
-        parts = [f"# {path}\n{text}" for path, text in scripts.items()]
-        return parts + [shlex.join(["sbatch", "--parsable", *call.words(waiting)]) for call, waiting in calls]
+        return describe_calls(calls)
 
     def send(self) -> list[str]:
         """Queue everything or nothing. Returns a line about each job."""
@@ -190,32 +219,17 @@ class Submitter:
     def _cache(self) -> SbatchCall:
         recipes = self.plan.recipes()
         resources = self.profile.for_cache(taggers=any(recipes[fold].model.has_cached_network for fold in self.folds))
-        return self._call("cache", "features", "cache.log", resources, [], self._tasks())
+        return self.call("cache", "features", "cache.log", resources, [], self._tasks())
 
     def _array(self) -> SbatchCall:
-        profile = self.profile
-        limit = f"%{profile.at_once}" if profile.at_once else ""
-        options = [f"--array=0-{len(self.folds) - 1}{limit}", f"--nodes={profile.nodes}"]
-        options.append(f"--signal=B:USR1@{profile.warning_seconds}")
-        arguments = [*self._tasks(), f"--processes={profile.per_node}", f"--requeues={profile.requeues}"]
-        arguments += [f"--rendezvous={profile.rendezvous}"] if profile.rendezvous else []
-        title = re.sub(r"[^A-Za-z0-9_.-]", "_", self.folder.parent.parent.name)[:32]
-        return self._call("train", title, "train-%a.log", profile, options, arguments)
+        return self.training_array("train", f"0-{len(self.folds) - 1}", self.profile.at_once, self._tasks())
 
     def _gather(self, run: Run) -> SbatchCall:
         resources, log = self.profile.inherited_by(self.profile.gather), f"gather-{self.gathers.index(run)}.log"
-        return self._call("gather", "gather", log, resources, [], [str(run.path.absolute())])
+        return self.call("gather", "gather", log, resources, [], [str(run.path.absolute())])
 
     def _tasks(self) -> list[str]:
         return [f"--tasks={self.folder / 'tasks.json'}"]
-
-    def _call(
-        self, kind: str, title: str, log: str, resources: Resources, options: list[str], arguments: list[str]
-    ) -> SbatchCall:
-        script = f"{kind}.sbatch"
-        text = script_text(script, self.profile)
-        options = [*options, *resources.sbatch_options()]
-        return SbatchCall(f"{title}-{self.token}", self.folder / script, text, self.folder / log, options, arguments)
 
 
 def _after(tasks: Sequence[str]) -> list[str]:
