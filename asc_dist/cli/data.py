@@ -40,6 +40,9 @@ def prepare(
     background: Annotated[
         str | None, Option(metavar="NAME", help="Give unannotated stretches this class ('': no tag).")
     ] = None,
+    corrections: Annotated[
+        Path | None, Option(metavar="FILE", help="A report's labels-to-check.csv, filled in. The copy remembers it.")
+    ] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out files that are missing or unreadable.")] = False,
     exact_names: Annotated[
         bool, Option("--exact-names", help="Take names such as Park and park as different, instead of refusing them.")
@@ -84,10 +87,13 @@ def prepare(
             class_level=class_level,
             clip_seconds=clip_seconds,
             background=background,
+            corrections=corrections,
             skip_bad=skip_bad,
             exact_names=exact_names,
         )
     )
+    if corrections:
+        summary.after_corrections(to, corrections)
 
 
 def download(

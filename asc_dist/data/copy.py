@@ -7,6 +7,7 @@ clips.arrow                     the shards' rows without audio, so that opening 
 earlier/FINGERPRINT.arrow       the same before each update, for the runs that began then
 checked.json                    the files whose audio was last found intact, with their times
 columns.json                    the label table's other columns
+corrections.json                the labels that the user has corrected or confirmed
 options.json                    what `prepare` was told, for the next time
 copy.json                       format, fingerprints and shards; written last, it marks the copy as finished
 """

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from asc_dist.data import copy, format1, other_columns, store
 from asc_dist.data.clip import Clip, fingerprint_of
 from asc_dist.data.copy import Copy
+from asc_dist.data.corrections import Corrections
 from asc_dist.data.integrity import damaged_files, note_intact
 from asc_dist.data.locations import with_locations
 from asc_dist.data.options import remember, with_remembered
@@ -40,6 +41,7 @@ def prepare(
     class_level: int | None = None,
     clip_seconds: float | None = None,
     background: str | None = None,
+    corrections: Path | str | None = None,
     skip_bad: bool = False,
     exact_names: bool = False,
     synthetic: bool = False,
@@ -48,7 +50,8 @@ def prepare(
 
     `columns` maps a role (file, label, tags, location, device, fold, split, start, end) to a column's name.
     `split` and `config` choose a part of a Hugging Face data set. `background` is the class of unannotated stretches.
-    The copy keeps the columns, `location_pattern`, `class_level`, `clip_seconds` and `background` for its updates.
+    `corrections` is a report's labels-to-check.csv, filled in. The copy keeps them for its updates, as it keeps the
+    columns, `location_pattern`, `class_level`, `clip_seconds` and `background`.
     """
     to = Path(to).expanduser()
     _check_destination(to)
@@ -68,7 +71,10 @@ def prepare(
         entries = with_sides(with_locations(entries, options.get("location_pattern"), listen=not settled))
         if cutting.background is not None and not any(entry.span for entry in entries):
             raise UserError(f"--background names what timed annotations leave out, and {source} has none.")
-        made = _Job(entries, to, Survey(to, cutting), skip_bad, synthetic).run()
+        classes = {label for entry in entries for label in entry.labels} | set(filter(None, [cutting.background]))
+        checked = Corrections(to, Path(corrections).expanduser() if corrections else None, classes)
+        made = _Job(entries, to, Survey(to, cutting, checked), skip_bad, synthetic).run()
+    checked.remember()
     other_columns.keep(to, entries, made.clips)
     remember(to, options)
     return made
@@ -118,7 +124,7 @@ class _Job:
         if before.synthetic != self.synthetic:
             raise other
         damaged = damaged_files(before)
-        may_stay = before.format == 1 and self.survey.cutting == Cutting() and not damaged
+        may_stay = before.format == 1 and self.survey.cutting == Cutting() and not (damaged or self.survey.corrections)
         if may_stay and format1.is_up_to_date(before, self.entries):
             say(f"{self.to} is up to date.")
             return before
@@ -156,12 +162,15 @@ class _Job:
             raise UserError(
                 f"{len(bad):,} of {files:,} files can't be used:{lines}\nFix them and run this again{way_out}"
             )
+        self.survey.corrections.check()
+        if not clips and self.survey.corrections.changes:
+            raise UserError("The corrections drop every clip. Keep some.")
         if not clips:
             raise UserError("No annotation has any length. Mark a stretch of time for each label.")
 
     def _finish(self, shards: store.Shards, before: Copy | None) -> Copy:
         clips = [clip for part in shards.values() for clip in part]
-        name = None if self.synthetic else dcase.recognise(self.entries, clips)
+        name = None if self.synthetic or self.survey.corrections.changes else dcase.recognise(self.entries, clips)
         copy.finish(self.to, shards, before, name=name, synthetic=self.synthetic, skipped=self.survey.bad)
         store.remove_leftovers(self.to, shards)
         (self.to / BAD_FILES).unlink(missing_ok=True)

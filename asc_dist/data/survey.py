@@ -11,6 +11,7 @@ from pathlib import Path
 from asc_dist.audio import AudioError
 from asc_dist.audio.measure import Measurement, digest_of, measure
 from asc_dist.data.clip import Clip, hash_of
+from asc_dist.data.corrections import Corrections
 from asc_dist.data.segments import SLACK_SECONDS, Cutting, TimeError
 from asc_dist.data.sources.entries import Blob, Entry, check_count, grouped
 from asc_dist.system.console import progress, say
@@ -41,8 +42,8 @@ def _in_memory(blob: Blob) -> int:
 class Survey:
     """What was measured is kept in the copy, a line for each file. A line that is lost is measured again."""
 
-    def __init__(self, folder: Path, cutting: Cutting) -> None:
-        self.path, self.cutting = folder / MEASUREMENTS, cutting
+    def __init__(self, folder: Path, cutting: Cutting, corrections: Corrections) -> None:
+        self.path, self.cutting, self.corrections = folder / MEASUREMENTS, cutting, corrections
         self.bad: dict[str, str] = {}  # a file's name: what is wrong with it
         self.misplaced: list[str] = []  # annotations outside their files
         self.unused_seconds = 0.0  # which no annotation covers
@@ -87,7 +88,7 @@ class Survey:
             self.misplaced.append(str(error))
             return []
         self.unused_seconds += file.measurement.seconds - sum(clip.seconds for clip in clips)
-        return clips
+        return self.corrections.apply(clips)
 
     def _by_file(self, entries: Sequence[Entry]) -> list[list[Entry]]:
         files = grouped(entries, lambda entry: entry.blob.place)

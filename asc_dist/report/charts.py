@@ -15,6 +15,7 @@ from sklearn.manifold import TSNE
 from asc_dist.report.comparison import Comparison, Result
 from asc_dist.report.document import printable
 from asc_dist.runs.folder import FoldFolder
+from asc_dist.scoring.calibration import Coverage, Reliability
 from asc_dist.scoring.intervals import ALPHA, estimate
 from asc_dist.scoring.scores import Scores, mean_per_clip
 
@@ -34,7 +35,7 @@ STYLE: dict[Any, Any] = {
 }
 COLOURS = colormaps["tab10"].colors  # type: ignore[attr-defined]
 MARKERS = "os^DvP<X>*"
-INK, ACCENT, MUTED = "#222222", "#1f5fa8", "#8a8f98"
+INK, ACCENT, MUTED, GRID = "#222222", "#1f5fa8", "#8a8f98", "#e8e8e8"
 LONGEST_NAME = 28
 MOST_ANNOTATED, MOST_NAMED, MOST_IN_LEGEND, MOST_DOTTED, MOST_CURVE_POINTS = 16, 80, 60, 15, 400
 FEWEST_EMBEDDED, MOST_EMBEDDED = 5, 1000
@@ -62,7 +63,7 @@ def comparison(compared: Comparison) -> Figure:
     entries = {label: handle for axes in (left, right) for handle, label in zip(*axes.get_legend_handles_labels())}
     figure.legend(entries.values(), entries, loc="outside upper right", ncols=3)
     for axes in (left, right):
-        axes.grid(axis="x", color="#e8e8e8", linewidth=0.5)
+        axes.grid(axis="x", color=GRID, linewidth=0.5)
     return figure
 
 
@@ -92,8 +93,49 @@ def confusion(result: Result) -> Figure:
     return figure
 
 
+def reliability(bins: Reliability, multi_label: bool) -> Figure:
+    figure, axes = _column()
+    points = 100 * bins.confidence, 100 * bins.accuracy
+    axes.plot([0, 100], [0, 100], "--", color=MUTED, linewidth=0.7)
+    axes.plot(*points, color=ACCENT, linewidth=0.7)
+    axes.scatter(*points, s=6 + 70 * bins.clips / bins.clips.max(), color=ACCENT, linewidths=0, clip_on=False, zorder=3)
+    ylabel = "Tags that are there (%)" if multi_label else "Answers that are right (%)"
+    axes.set(xlabel="Probability given (%)", ylabel=ylabel, xlim=(0, 100), ylim=(0, 100))
+    return figure
+
+
+def coverage(curve: Coverage, mark: tuple[float, float] | None) -> Figure:
+    figure, axes = _column()
+    count = len(curve.answered)
+    # The first few clips would make the line jump.
+    shown = np.unique(np.linspace(count // 20, count - 1, MOST_CURVE_POINTS).astype(int))
+    axes.plot(100 * curve.answered[shown], 100 * curve.accuracy[shown], color=ACCENT, clip_on=False)
+    if mark:
+        axes.plot(*np.multiply(100, mark), "o", color=INK, markersize=4, clip_on=False, label="threshold")
+        axes.legend(loc="lower left")
+    floor = max(0, min(90, 100 * curve.accuracy[shown].min() - 5))
+    axes.set(xlabel="Clips answered (%)", ylabel="Answers that are right (%)", xlim=(0, 100), ylim=(floor, 100))
+    return figure
+
+
+def learning_curve(clips: list[int], results: list[Result]) -> Figure:
+    figure, axes = _column()
+    value, low, high = 100 * np.array([estimate(result.outcomes) for result in results]).T
+    axes.fill_between(clips, low, high, color=ACCENT, alpha=0.15, linewidth=0)
+    axes.plot(clips, value, "o-", color=ACCENT, markersize=4)
+    axes.set(xlabel="Training clips", ylabel="lwlrap (%)" if results[0].multi_label else "Accuracy (%)", xlim=(0, None))
+    return figure
+
+
+def _column() -> tuple[Figure, Axes]:
+    figure = Figure((3.4, 2.6), layout="constrained")
+    axes = figure.subplots()
+    axes.grid(color=GRID, linewidth=0.5)
+    return figure, axes
+
+
 def training(folds: list[FoldFolder]) -> Figure:
-    logs = {fold.number: fold.log() for fold in folds}
+    logs = {_short(fold.title): fold.log() for fold in folds}
     titles = {
         "loss": "Training loss",
         "lr": "Learning rate",
@@ -104,9 +146,9 @@ def training(folds: list[FoldFolder]) -> Figure:
     rows = math.ceil(len(keys) / 2)
     figure = Figure((6.8, 0.3 + 1.9 * rows), layout="constrained")
     for axes, key in zip(figure.subplots(rows, 2, squeeze=False, gridspec_kw={"wspace": 0.08}).flat, keys):
-        for index, (number, log) in enumerate(logs.items()):
+        for index, (title, log) in enumerate(logs.items()):
             style = ".-" if len(log) <= MOST_DOTTED else "-"
-            axes.plot(*_curve(log, key), style, color=COLOURS[index % len(COLOURS)], label=f"fold {number}")
+            axes.plot(*_curve(log, key), style, color=COLOURS[index % len(COLOURS)], label=title)
         axes.set(xlabel="Epoch", ylabel=titles[key], xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set_ylim(bottom=0 if key == "lr" else None)

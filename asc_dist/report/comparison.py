@@ -57,6 +57,11 @@ class Result:
     def value(self) -> float:
         return float(self.outcomes.per_seed().mean())
 
+    def validation(self, fold: int | None = None) -> "Result | None":
+        """The same system on the validation clips of one fold or of all, if it has any."""
+        seeds = self.system.validation.get(fold)
+        return Result(self.system, SOFTMAX, seeds) if seeds else None
+
     @property
     def log_loss(self) -> float:
         return float(np.mean([metrics.log_losses(scores) for scores in self.seeds]))
@@ -98,9 +103,29 @@ class Comparison:
         return self.results[0]
 
     @property
-    def best(self) -> Result:
-        """The highest of the others, or the only one."""
-        return max(self.results[1:] or self.results, key=lambda result: result.value)
+    def on_validation(self) -> bool:
+        return all(result.system.is_trial for result in self.results)
+
+    @cached_property
+    def by_validation(self) -> list[Result]:
+        """The highest first, if all were validated on the same clips. Test scores never choose a run."""
+        found = [result if self.on_validation else result.validation() for result in self.results]
+        if None in found or len({tuple(clip.filename for clip in own.clips) for own in found if own}) > 1:
+            return []
+        values = [own.value for own in found if own]
+        return [self.results[index] for index in np.argsort(np.negative(values), kind="stable")]
+
+    @property
+    def rival(self) -> Result:
+        """The one that tables of two runs set beside the baseline: the best of the rest by validation, or the next."""
+        return next((own for own in self.by_validation or self.results if own is not self.baseline), self.baseline)
+
+    @cached_property
+    def varied(self) -> list[str]:
+        """The settings that differ, of those that are known for every system."""
+        first, *rest = (result.system.settings for result in self.results)
+        shared = (key for key in first if all(key in own for own in rest))
+        return [key for key in shared if any(own[key] != first[key] for own in rest)]
 
     @cached_property
     def differences(self) -> list[Difference]:
@@ -110,7 +135,7 @@ class Comparison:
 
     @property
     def by_softmax(self) -> "Comparison | None":
-        """The same runs as the paper's Table 3 compares them, unless that is how they are compared already."""
+        """The same runs by their networks' own outputs, unless that is how they are compared already."""
         systems, filenames = [result.system for result in self.results], [c.filename for c in self.baseline.clips]
         if any(SOFTMAX not in system.outputs for system in systems) or {SOFTMAX} == {s.output for s in systems}:
             return None

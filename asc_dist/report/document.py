@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
-HALF_PAGE_CHARACTERS = 64
+HALF_PAGE_CHARACTERS, LONGEST_SLUG = 64, 60
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -15,12 +15,21 @@ def printable(text: str) -> str:
     return _CONTROL.sub("\ufffd", text)
 
 
+def slug(text: str) -> str:
+    """For a file's name."""
+    return re.sub(r"[\W_]+", "-", text.lower())[:LONGEST_SLUG].strip("-")
+
+
 @dataclass(frozen=True)
 class Cell:
     text: str
-    interval: str = ""
+    bounds: tuple[str, str] | None = None  # of a 95% interval
     shade: float | None = None  # from 0 to 1
     strong: bool = False
+
+    @property
+    def interval(self) -> str:
+        return (" to " if self.bounds[0][0] in "+-" else "–").join(self.bounds) if self.bounds else ""
 
 
 @dataclass(frozen=True)
@@ -52,9 +61,29 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Player:
+    title: str
+    lines: list[str]
+    mp3: bytes
+    jpeg: bytes  # its spectrogram
+
+
+@dataclass(frozen=True)
+class Playlist:
+    """Only the page has it."""
+
+    title: str
+    players: list[Player]
+    introduction: str
+
+
+Part = Table | Chart | Playlist
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: list[Table | Chart]
+    parts: list[Part]
     lines: list[str] = field(default_factory=list)
     folded: bool = False  # closed on the page, and not in the terminal
 
@@ -66,3 +95,12 @@ class Document:
     synthetic: bool
     warnings: list[str]
     sections: list[Section]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [part for section in self.sections for part in section.parts if isinstance(part, Chart)]
+
+    @property
+    def clips_held(self) -> int:
+        """How many recordings someone who is sent the page can hear."""
+        return sum(len(p.players) for section in self.sections for p in section.parts if isinstance(p, Playlist))

@@ -8,6 +8,7 @@ import numpy as np
 from asc_dist.report.comparison import Comparison, Result, result_of
 from asc_dist.report.document import Cell, Table
 from asc_dist.report.size import size_of
+from asc_dist.runs.published import is_papers_data
 from asc_dist.scoring import metrics
 from asc_dist.scoring.figures import BY_FILE, SOFTMAX, SVM, main_metric
 from asc_dist.scoring.intervals import ALPHA, Outcomes, estimate
@@ -15,8 +16,8 @@ from asc_dist.scoring.scores import is_by_file
 
 MOST_DEVICES, MOST_PAIRS, MOST_MISTAKES = 16, 5, 20
 OUTPUTS = {
-    SOFTMAX: "Softmax: the networks' own outputs, as in the paper's Table 3.",
-    SVM: "SVM: the ensemble of SVMs on their embeddings, as in the submissions.",
+    SOFTMAX: "Softmax: the networks' own answers.",
+    SVM: "SVM: those of a second classifier, fitted to what the networks extract.",
 }
 TAG_COLUMNS = {
     "average_precision": "average precision",
@@ -24,6 +25,8 @@ TAG_COLUMNS = {
     "precision": "precision",
     "recall": "recall",
 }
+LWLRAP = "lwlrap says how well a clip's true tags are ranked above the others, and is 100 if they all come first."
+MOST_SETTINGS_IN_TERMINAL = 4
 NOTHING = Cell("")
 
 
@@ -33,11 +36,13 @@ def measure(result: Result) -> str:
 
 def scores(comparison: Comparison) -> Table:
     results = [output for result in comparison.results for output in comparison.outputs(result)]
+    heading = "validation " * comparison.on_validation + measure(results[0])
     rows = [
         {
             "run": Cell(result.system.name),
             "from": NOTHING if result.multi_label else Cell(result.output),
-            f"{measure(result)} %": replace(_figure(result.outcomes), strong=result.output == result.system.output),
+            f"{heading} %": replace(figure_of(result.outcomes), strong=result.output == result.system.output),
+            "validation %": _validation(result) if result.output == SOFTMAX else NOTHING,
             "log loss": Cell(f"{result.log_loss:.3f}"),
             "seeds": Cell(str(len(result.seeds))) if any(len(other.seeds) > 1 for other in results) else NOTHING,
             "SD": Cell(f"{100 * result.outcomes.per_seed().std(ddof=1):.1f}") if len(result.seeds) > 1 else NOTHING,
@@ -46,18 +51,23 @@ def scores(comparison: Comparison) -> Table:
         for result in results
     ]
     first = comparison.baseline
-    notes = [] if first.multi_label else ["Accuracy is the mean over classes."]
+    notes = [LWLRAP if first.multi_label else "Accuracy is the mean over classes."]
+    notes.append("Log loss also counts how sure the answers were, and lower is better.")
     notes += [text for name, text in OUTPUTS.items() if any(row["from"].text == name for row in rows)]
+    if is_papers_data(first.system.origin) and not first.multi_label:
+        notes.append("The paper's Table 3 has the softmax, and the submissions have SVMs.")
+    if any(row["validation %"].text for row in rows):
+        notes.append("Validation clips are set aside from training, to choose settings by.")
     if len(rows) > len(comparison.results):
         notes.append("`asc-dist predict` uses each run's first row, and the rest of the report is about it.")
     several = [len(result.seeds) > 1 for result in results]
-    notes.append("Intervals (95%) come from a bootstrap over locations.")
+    notes.append("The ranges (95%) allow for the luck of which locations were recorded.")
     if any(several):
         notes.append("With several seeds, figures are their mean, SD is their spread, and intervals cover them too.")
     if not all(several):
         notes.append("With one seed they don't cover the luck of training: `asc-dist cv --seeds 5` measures it.")
     title = f"Scores, {BY_FILE}" if is_by_file(first.clips) else "Scores"
-    return _table(title, rows, " ".join(notes), text_columns=1 if first.multi_label else 2)
+    return table_of(title, rows, " ".join(notes), text_columns=1 if first.multi_label else 2)
 
 
 def differences(comparison: Comparison, remark: str = "") -> Table:
@@ -66,7 +76,7 @@ def differences(comparison: Comparison, remark: str = "") -> Table:
         {
             "run": Cell(result.system.name),
             "from": Cell(result.output) if mixed else NOTHING,
-            "points": Cell(f"{100 * gap.value:+.1f}", f"{100 * gap.low:+.1f} to {100 * gap.high:+.1f}"),
+            "points": Cell(f"{100 * gap.value:+.1f}", (f"{100 * gap.low:+.1f}", f"{100 * gap.high:+.1f}")),
             "p": Cell("<0.001" if gap.p < 0.001 else f"{gap.p:.3f}"),
             "verdict": Cell("unclear") if gap.p >= ALPHA else Cell("higher" if gap.value > 0 else "lower", strong=True),
         }
@@ -79,19 +89,37 @@ def differences(comparison: Comparison, remark: str = "") -> Table:
         note += " With one seed, a verdict is about these trained models, not their recipes."
     first = comparison.baseline
     title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.output})'}{remark}"
-    return _table(title, rows, note, text_columns=2 if mixed else 1)
+    return table_of(title, rows, note, text_columns=2 if mixed else 1)
+
+
+def settings(comparison: Comparison) -> Table:
+    """The longer list, of runs or of settings, runs downwards."""
+    systems, keys = [result.system for result in comparison.results], comparison.varied
+    grid = [[system.name, *(_setting(key, system.settings[key]) for key in keys)] for system in systems]
+    columns, *rows = zip(["setting", *keys], *grid) if len(keys) > len(systems) else (["run", *keys], *grid)
+    cells = [list(map(Cell, row)) for row in rows if keys]
+    fits = len(columns) <= 1 + MOST_SETTINGS_IN_TERMINAL
+    return Table("Settings that differ", list(columns), cells, text_columns=len(columns), in_terminal=fits)
+
+
+def _setting(key: str, value: object) -> str:
+    if isinstance(value, list) and value:
+        return f"{len(value):,} locations" if key == "cv.tuned_on" else ", ".join(map(str, value))
+    if value in (None, []):
+        return "none"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def device_groups(results: list[Result]) -> Table:
     groups = [result.device_groups() for result in results]
     rows = [
-        {"run": Cell(result.system.name)} | {name: _figure(result.outcomes.select(own[name])) for name in own}
+        {"run": Cell(result.system.name)} | {name: figure_of(result.outcomes.select(own[name])) for name in own}
         for result, own in zip(results, groups)
         if own
     ]
     real = "Real: a, b and c. Seen: the other devices" if any("real" in own for own in groups) else "Seen: the devices"
     note = f"{real} of the training clips. Unseen: those absent from them."
-    return _table(f"By kind of device, {measure(results[0])} %", rows, note)
+    return table_of(f"By kind of device, {measure(results[0])} %", rows, note)
 
 
 def folds(result: Result) -> Table:
@@ -101,12 +129,17 @@ def folds(result: Result) -> Table:
     for number in [*numbers, None] if len(numbers) > 1 else []:
         keep = wholes[0].where(lambda clip, number=number: number in (None, clip.fold))  # type: ignore[misc]
         count = sum(number in (None, clip.fold) for clip in wholes[0].clips)
-        row = {"fold": Cell(str(number or "all")), "clips": Cell(f"{count:,}")}
+        title = "all" if number is None else system.titles.get(number, str(number)).removeprefix("fold ")
+        row = {"fold": Cell(title), "clips": Cell(f"{count:,}")}
         names = [measure(whole) if whole.multi_label else whole.output for whole in wholes]
-        rows.append(row | {name: _figure(whole.outcomes.select(keep)) for name, whole in zip(names, wholes)})
+        row |= {name: figure_of(whole.outcomes.select(keep)) for name, whole in zip(names, wholes)}
+        rows.append(row | {"validation": _validation(result, number)})
     official = any(clip.split == "test" for clip in wholes[0].clips)
-    note = "The other folds have another mix of clips than the official test set, and may be easier." * official
-    return _table(f"By fold, {measure(result)} %", rows, note)
+    note = "Each fold tests on its own part of the clips, with networks that trained on other locations."
+    note += " The other folds have another mix of clips than the official test set, and may be easier." * (
+        official and not system.settings.get("cv.hold_out")
+    )
+    return table_of(f"By fold, {measure(result)} %", rows, note)
 
 
 def classes(result: Result) -> Table:
@@ -114,9 +147,9 @@ def classes(result: Result) -> Table:
     parts = {k: result.outcomes.select(labels == k) for k in np.unique(labels)}
     for k, part in sorted(parts.items(), key=lambda pair: pair[1].values.mean()):
         counts = {"clips": Cell(f"{len(part.classes):,}"), "locations": Cell(f"{len(set(part.locations)):,}")}
-        rows.append({"class": Cell(result.classes[k]), **counts, f"{measure(result)} %": _figure(part, shaded=True)})
+        rows.append({"class": Cell(result.classes[k]), **counts, f"{measure(result)} %": figure_of(part, shaded=True)})
     untested = len(result.classes) - len(parts)
-    return _table("By class, hardest first", rows, f"{untested} other class(es) have no test clip." * bool(untested))
+    return table_of("By class, hardest first", rows, f"{untested} other class(es) have no test clip." * bool(untested))
 
 
 def tags(result: Result) -> Table:
@@ -127,9 +160,16 @@ def tags(result: Result) -> Table:
         means[k] = {key: np.mean([own[key] for own in seeds]) for key in TAG_COLUMNS}
     for k in sorted(means, key=lambda k: means[k]["average_precision"]):
         cells = {f"{title} %": Cell(f"{100 * means[k][key]:.1f}") for key, title in TAG_COLUMNS.items()}
+        if isinstance(result.system.threshold, dict):
+            cells["threshold %"] = Cell(f"{100 * result.system.threshold[result.classes[k]]:.1f}")
         rows.append({"tag": Cell(result.classes[k]), "clips": Cell(f"{truth[:, k].sum():,}"), **cells})
-    note = f"For precision and recall, a tag counts from a probability of {metrics.THRESHOLD}."
-    return _table("By tag, hardest first", rows, note)
+    note = (
+        "Precision is the share of predicted tags that are right, and recall the share of true tags that are found, "
+        f"both from a probability of {metrics.THRESHOLD:.0%}. Average precision sums up all thresholds."
+    )
+    if result.system.threshold:
+        note += " `asc-dist predict` uses each tag's own threshold, which these clips chose."
+    return table_of("By tag, hardest first", rows, note)
 
 
 def devices(result: Result) -> Table:
@@ -137,11 +177,11 @@ def devices(result: Result) -> Table:
         {
             "device": Cell(name),
             "clips": Cell(f"{sum(clip.device == name for clip in result.clips):,}"),
-            f"{measure(result)} %": _figure(result.outcomes.select(items), shaded=True),
+            f"{measure(result)} %": figure_of(result.outcomes.select(items), shaded=True),
         }
         for name, items in _devices(result).items()
     ]
-    return _table("By device", rows, _devices_note(result))
+    return table_of("By device", rows, _devices_note(result))
 
 
 def classes_by_device(*results: Result) -> Table:
@@ -155,7 +195,7 @@ def classes_by_device(*results: Result) -> Table:
         if not items.any():
             return NOTHING
         if len(results) == 1:
-            return _figure(first.outcomes.select(items), shaded=True)
+            return figure_of(first.outcomes.select(items), shaded=True)
         before, after = (100 * result.outcomes.select(items).per_seed().mean() for result in results)
         return Cell(f"{before:.1f} / {after:.1f}", strong=round(after, 1) > round(before, 1))
 
@@ -200,41 +240,53 @@ def mistakes(result: Result) -> Table:
             "file": Cell(result.clips[index].filename),
             "label": Cell(", ".join(result.clips[index].labels)),
             "taken for": Cell(result.classes[guesses[index]]),
-            "p(taken)": Cell(f"{probabilities[index].max():.3f}"),
-            "p(label)": Cell(f"{belief[index]:.3f}"),
+            "its probability": Cell(f"{probabilities[index].max():.3f}"),
+            "the label's": Cell(f"{belief[index]:.3f}"),
         }
         for index in wrong[:MOST_MISTAKES]
     ]
-    note = f"The most confident of {len(wrong):,}. Listen to them: the label may be what is wrong."
+    note = f"The most confident of {len(wrong):,}. The label may be what is wrong."
     note += " Probabilities are means over seeds." * (len(result.seeds) > 1)
-    return replace(_table("Worst mistakes", rows, note, text_columns=3), in_terminal=False)
+    return replace(table_of("Worst mistakes", rows, note, text_columns=3), in_terminal=False)
 
 
 def sizes(results: list[Result], trust_code: bool) -> Table:
-    rows, note = [], "Of one fold's networks, without front end, SVMs or a frozen tagger."
+    rows = []
+    note = (
+        "Of one fold's networks, without the spectrogram, SVMs or a frozen tagger, and at 16 bits a parameter. "
+        "MMACs are millions of multiply-adds. A crop is the stretch of audio that a network hears at once."
+    )
     for system in (result.system for result in results):
         each = [size_of(path, trust_code) for path in system.models]
         work = [size.multiply_adds for size in each if size.multiply_adds is not None]
+        per_second = [size.multiply_adds_per_second or 0 for size in each]
+        counted = len(work) == len(each)
         rows.append(
             {
                 "run": Cell(system.name),
                 "parameters": Cell(f"{sum(size.parameters for size in each):,}"),
-                "multiply-adds a crop": Cell(f"{sum(work) / 1e6:,.1f} M" if len(work) == len(each) else "not counted"),
-                "crop": Cell(", ".join(dict.fromkeys(f"{size.crop_seconds:g} s" for size in each))),
+                "kB": Cell(f"{sum(size.bytes for size in each) / 1000:,.1f}"),
+                "MMACs a second": Cell(f"{sum(per_second) / 1e6:,.1f}") if counted else NOTHING,
+                "MMACs a crop": Cell(f"{sum(work) / 1e6:,.1f}" if counted else "not counted"),
+                "crop s": Cell(", ".join(dict.fromkeys(f"{size.crop_seconds:g}" for size in each))),
             }
         )
-    if any(row["multiply-adds a crop"].text == "not counted" for row in rows):
+    if any(row["MMACs a crop"].text == "not counted" for row in rows):
         note += (
             " Counting a network of your own runs its code: add --trust-code. Until then its buffers may be counted."
         )
-    return _table("Size", rows, note)
+    return table_of("Size", rows, note)
 
 
-def _figure(outcomes: Outcomes, *, shaded: bool = False) -> Cell:
+def _validation(result: Result, fold: int | None = None) -> Cell:
+    return replace(figure_of(own.outcomes), bounds=None) if (own := result.validation(fold)) else NOTHING
+
+
+def figure_of(outcomes: Outcomes, *, shaded: bool = False) -> Cell:
     if not len(outcomes.classes):  # no clip has a tag
         return NOTHING
     value, low, high = estimate(outcomes)
-    return Cell(f"{100 * value:.1f}", f"{100 * low:.1f}–{100 * high:.1f}", value if shaded else None)
+    return Cell(f"{100 * value:.1f}", (f"{100 * low:.1f}", f"{100 * high:.1f}"), value if shaded else None)
 
 
 def _devices(result: Result) -> dict[str, np.ndarray]:
@@ -249,7 +301,7 @@ def _devices_note(result: Result) -> str:
     return f"The {MOST_DEVICES} commonest of {count:,} devices." if count > MOST_DEVICES else ""
 
 
-def _table(title: str, rows: list[dict[str, Cell]], note: str = "", text_columns: int = 1) -> Table:
+def table_of(title: str, rows: list[dict[str, Cell]], note: str = "", text_columns: int = 1) -> Table:
     """Without the columns that are empty throughout."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = [name for name in names if any(row.get(name, NOTHING) != NOTHING for row in rows)]

@@ -6,7 +6,7 @@ from rich.table import Table as Grid
 from asc_dist.report.document import Document, Table, printable
 from asc_dist.system.console import out
 
-MOST_ROWS = 30
+MOST_ROWS, UNFOLDED_TEXT = 30, 10
 
 
 def show(document: Document) -> None:
@@ -32,6 +32,7 @@ def _show_table(table: Table) -> None:
     for index, name in enumerate(table.columns):
         # Names fold when room runs out, and numbers never do.
         widest = max(len(row[index]) for row in rows) if index else None
+        widest = widest and (min(widest, UNFOLDED_TEXT) if index < table.text_columns else widest)
         justify = "left" if index < table.text_columns else "right"
         grid.add_column(printable(name), justify=justify, overflow="fold", min_width=widest)  # type: ignore[arg-type]
     for row in rows:

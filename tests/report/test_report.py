@@ -1,8 +1,6 @@
-import base64
 import re
 import shutil
 from dataclasses import replace
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,52 +14,11 @@ from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.load import load
 from asc_dist.report.comparison import compare
 from asc_dist.report.contents import contents
-from asc_dist.report.document import Table
 from asc_dist.report.size import size_of
 from asc_dist.runs.folder import METRICS, MODEL, SCORES
 from asc_dist.scoring.intervals import difference, holm
 from asc_dist.scoring.scores import Scores
-from tests.report.made_up import make_clips, make_run
-
-CLASSES = ["bus", "metro", "park", "tram"]
-OFFICIAL = make_clips(CLASSES, ("a", "b", "s1", "s4"), 16, official=True, unseen=["s4"])
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts, self.links = set(), [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, text):
-        self.texts.append(text.strip())
-
-    def files(self, kind):
-        return [base64.b64decode(link.partition(",")[2]) for link in self.links if link.startswith(f"data:{kind}")]
-
-
-@pytest.fixture
-def made(toy_run, tmp_path):
-    model = toy_run.fold(1).path / MODEL
-    return lambda name, clips=OFFICIAL, **more: make_run(tmp_path / name, model, clips, **more)
-
-
-def document_of(*runs):
-    return contents(compare([run.path for run in runs]), trust_code=False)
-
-
-def table(document, title):
-    parts = (part for section in document.sections for part in section.parts)
-    return next(part for part in parts if isinstance(part, Table) and part.title.startswith(title))
-
-
-def column(document, title, name):
-    found = table(document, title)
-    return [row[found.columns.index(name)].text for row in found.rows] if name in found.columns else None
+from tests.report.made_up import CLASSES, Page, column, document_of, make_clips, table
 
 
 def test_a_real_run_gets_its_tables_and_a_page_that_needs_nothing_else(toy_run, command, tmp_path):
@@ -78,7 +35,7 @@ def test_a_real_run_gets_its_tables_and_a_page_that_needs_nothing_else(toy_run, 
         (mark,) = (element for element in svg.iter() if element.text == "Synthetic data")
         width, height = map(float, svg.get("viewBox").split()[2:])
         assert width / 2 < float(mark.get("x")) < width and height / 2 < float(mark.get("y")) < height
-    assert [pdf[:5] for pdf in page.files("application/pdf")] == [b"%PDF-"] * 3
+    assert [pdf[:5] for pdf in page.files("application/pdf")] == [b"%PDF-"] * 5
     assert any(b"By class" in svg and b"By device" in svg for svg in page.files("image/svg"))
 
 
@@ -113,7 +70,8 @@ def test_the_tables_say_what_the_scores_hold(made):
 
 
 def test_the_published_figure_stands_only_beside_dcases_official_test_set(made):
-    assert column(document_of(made("a", data_name="dcase2020")), "Scores", "published") == ["70.4"]
+    papers = document_of(made("a", data_name="dcase2020"))
+    assert column(papers, "Scores", "published") == ["70.4"] and "Table 3" in table(papers, "Scores").note
     assert column(document_of(made("b", data_name="dcase2020", folds=[2])), "Scores", "published") is None
     assert column(document_of(made("c")), "Scores", "published") is None
 
@@ -125,7 +83,7 @@ def test_runs_are_tested_against_the_baseline_and_corrected_for_their_number(mad
     assert [gap.p for gap in compared.differences] == holm(alone) != alone
     assert column(document, "Against", "verdict") == ["unclear", "higher", "lower"]
     assert "corrected for 3 comparisons" in table(document, "Against").note
-    assert table(document, "Most confused").columns == ["pair", "base", "good", "reduction"]
+    assert table(document, "Most confused").columns == ["pair", "base", "same", "reduction"]  # never by test score
 
 
 def test_seeds_give_a_mean_and_spread_and_one_seed_says_what_it_lacks(made):
@@ -170,12 +128,13 @@ def test_each_tag_has_its_own_figures_and_clips_may_have_none(made, command):
     assert command("report", run.path).returncode == 0
 
 
-def test_a_run_is_led_by_what_predict_uses_and_table_3_keeps_its_softmax(toy_run, tmp_path):
+def test_a_run_is_led_by_what_predict_uses_and_its_softmax_is_compared_too(toy_run, tmp_path):
     paths = [shutil.copytree(toy_run.path, tmp_path / name) for name in "ab"]
     document = contents(compare(paths), trust_code=False)
     assert column(document, "Scores", "from") == ["SVM", "softmax"] * 2
     titles = [part.title for part in document.sections[0].parts if part.title.startswith("Against")]
-    assert titles == ["Against the baseline, a (SVM)", "Against the baseline, a (softmax), as in the paper's Table 3"]
+    assert titles == ["Against the baseline, a (SVM)", "Against the baseline, a (softmax), without SVMs"]
+    assert "Table 3" not in repr(document)
 
 
 def test_a_run_at_chance_says_so(made):
@@ -200,6 +159,6 @@ def test_the_size_of_the_papers_lcnn(tmp_path):
 def test_mistakes_on_the_command_line(made, command, tmp_path):
     run = made("run", folds=[1])
     assert "must end in .html" in command("report", run.path, "--to", run.fold(1).path / METRICS).stderr
-    assert "Name one of the runs in it" in command("report", tmp_path).stderr
+    assert "is a file" in command("report", run.path, "--export", run.fold(1).path / METRICS).stderr
     (run.fold(1).path / METRICS).unlink()
     assert "no finished fold yet" in command("report", run.path).stderr

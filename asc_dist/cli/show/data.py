@@ -1,7 +1,12 @@
 """What a copy holds, and what about it could mislead."""
 
+import os
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 from statistics import median
 
 from rich import box
@@ -9,9 +14,11 @@ from rich.table import Table
 
 from asc_dist.data.clip import Clip
 from asc_dist.data.copy import Copy
+from asc_dist.data.corrections import FLATTERY
 from asc_dist.data.giveaways import giveaways
 from asc_dist.data.sources.entries import grouped, itemise
-from asc_dist.errors import listing
+from asc_dist.errors import UserError, listing
+from asc_dist.runs.folder import RUNS, Run
 from asc_dist.system.console import duration, out
 
 MOST_ROWS = 100
@@ -25,6 +32,21 @@ def show(copy: Copy) -> None:
         out.print(_classes(copy))
     for note in notes(copy):
         out.print(f"Note: {note}", soft_wrap=True)
+
+
+def after_corrections(folder: Path, table: Path) -> None:
+    """A finished run keeps the labels that it had, so the next step is a new one. The table may lie in the old one."""
+    recipe, name, run = "RECIPE", "corrected", Run(table.parent)
+    with suppress(UserError):
+        if run.exists and (folds := run.folds()):
+            choices = folds[0].choices()
+            recipe = choices.base if choices and choices.base and not choices.keys else str(folds[0].recipe_file)
+            name = f"{run.path.resolve().name.partition('-corrected')[0]}-corrected"
+    parent = Path(os.path.normpath(run.path / "..")) if run.exists else RUNS
+    new = next(path for n in count(1) if not (path := parent / (f"{name}{n}" if n > 1 else name)).exists())
+    out.print("Next, train on the corrected labels:")
+    out.print(f"  {shlex.join(['asc-dist', 'cv', recipe, '--data', str(folder), '--out', str(new)])}", soft_wrap=True)
+    out.print(FLATTERY)
 
 
 def overview(copy: Copy) -> Iterator[str]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from asc_dist.data.corrections import is_table_to_check
 from asc_dist.data.sources import rows
 from asc_dist.data.sources.annotations import recording_of
 from asc_dist.data.sources.columns import Columns
@@ -48,7 +49,9 @@ def find_tables(finder: Finder, columns: Columns) -> Tables:
     for name in (name for name in finder.files if name.lower().endswith(rows.SUFFIXES)):
         path, recording = finder.root / name, recording_of(name, finder)
         try:
-            _sort(name, _layout(path, name, columns), recording, finder, tables)
+            table = rows.load(path, columns)
+            if not is_table_to_check(table.header):
+                _sort(name, _layout(table, name, columns), recording, finder, tables)
         except UserError as error:
             text, is_table = _beginning(path), not isinstance(error, rows.NoTableError)
             if recording and not text.strip():
@@ -71,8 +74,7 @@ def _split_of(name: str) -> str | None:
     return split_kind(base, exact=False) or next(filter(None, map(split_kind, reversed(folders))), None)
 
 
-def _layout(path: Path, name: str, columns: Columns) -> Layout:
-    table = rows.load(path, columns)
+def _layout(table: rows.Table, name: str, columns: Columns) -> Layout:
     try:
         return Layout.of(table, columns)
     except UserError:  # the options are for the main table, and the list of a split has fewer columns

@@ -1,0 +1,99 @@
+"""Which labels are probably wrong, judged by the held-out probabilities and by each clip's neighbours."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asc_dist.data.clip import Clip
+from asc_dist.data.corrections import ANSWER_COLUMN, FILE_COLUMN, NO_TAG, TAG_SEPARATOR
+from asc_dist.scoring import metrics
+from asc_dist.scoring.scores import Scores
+from asc_dist.system.tables import csv_line
+
+SMOOTHINGS = np.geomspace(0.01, 1000, 16)  # in clips
+FLOOR = 1e-3  # so that an overconfident model can't overrule every neighbour
+
+
+class Suspect(NamedTuple):
+    clip: Clip
+    taken_for: tuple[str, ...]  # by the model alone
+    suggestion: tuple[str, ...]  # with the location's other labels too
+    # The model's own. With tags, they are of the most doubtful tag's being as labelled, and as suggested.
+    p_label: float
+    p_suggestion: float
+    checked: bool
+
+    @property
+    def disputed(self) -> bool:
+        return set(self.suggestion) != set(self.clip.labels)
+
+    @property
+    def mistaken(self) -> bool:
+        return set(self.taken_for) != set(self.clip.labels)
+
+
+def rank(seeds: Sequence[Scores], checked: Collection[str] = ()) -> list[Suspect]:
+    """Every clip, the most doubtful first and those already `checked` last. The seeds hold the same clips."""
+    clips, classes = seeds[0].clips, seeds[0].classes
+    heard, truth = np.mean([scores.probabilities for scores in seeds], 0), metrics.targets(clips, classes)
+    # (clips, questions, answers): one question with an answer for each class, or a yes-or-no question for each tag.
+    if seeds[0].multi_label:
+        heard, truth = np.stack([1 - heard, heard], 2), np.stack([~truth, truth], 2)
+    else:
+        heard, truth = heard[:, None], truth[:, None]
+    belief = (np.nan_to_num(heard) + FLOOR) * _support(clips, truth)
+    belief /= belief.sum(2, keepdims=True)
+    doubt, suspects = 1 - (belief * truth).sum(2), []
+
+    def names(chances: np.ndarray) -> tuple[str, ...]:
+        answers = chances.argmax(1)
+        return tuple(classes[k] for k in (np.flatnonzero(answers) if seeds[0].multi_label else answers))
+
+    for row in np.argsort(-doubt.max(1), kind="stable"):
+        clip, question = clips[row], doubt[row].argmax()
+        own = heard[row, question]
+        p_label, p_suggestion = float(own @ truth[row, question]), float(own[belief[row, question].argmax()])
+        suspects.append(
+            Suspect(clip, names(heard[row]), names(belief[row]), p_label, p_suggestion, clip.filename in checked)
+        )
+    return sorted(suspects, key=lambda suspect: suspect.checked)
+
+
+def _support(clips: Sequence[Clip], truth: np.ndarray) -> np.ndarray:
+    """How much likelier each answer is, given the labels of the location's other clips.
+
+    The smoothing is the one that predicts each label best from the others. So neighbours count for much where a
+    location has one scene, and for nothing where it is a speaker who says every word.
+    """
+    places = np.unique([clip.location for clip in clips], return_inverse=True)[1]
+    counts = np.zeros((places.max() + 1, *truth.shape[1:]), np.float32)
+    np.add.at(counts, places, truth)
+    others, company = counts[places] - truth, (np.bincount(places)[places] - 1)[:, None]
+    prior = (truth.sum(0) + 1) / (len(clips) + truth.shape[2])
+    agreeing, usual = (others * truth).sum(2), (prior * truth).sum(2)
+    smoothing = max(SMOOTHINGS, key=lambda each: np.log((agreeing + each * usual) / (company + each)).sum())
+    return 1 + others / (smoothing * prior)
+
+
+def labels_text(labels: Sequence[str]) -> str:
+    return TAG_SEPARATOR.join(labels) or NO_TAG
+
+
+def to_check(suspects: Sequence[Suspect]) -> bytes:
+    """The table that `prepare --corrections` reads. Without the byte-order mark, Excel misreads accents."""
+    header = [FILE_COLUMN, "label", "suggestion", ANSWER_COLUMN, "p_label", "p_suggestion", "location", "checked"]
+    rows = (
+        [
+            each.clip.filename,
+            labels_text(each.clip.labels),
+            labels_text(each.suggestion),
+            "",
+            f"{each.p_label:.3f}",
+            f"{each.p_suggestion:.3f}",
+            each.clip.location if each.clip.has_location else "",
+            "yes" * each.checked,
+        ]
+        for each in suspects
+    )
+    return "".join(map(csv_line, [header, *rows])).encode("utf-8-sig")
