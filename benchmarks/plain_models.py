@@ -168,7 +168,9 @@ class CPBlock(nn.Module):
 
 
 class CPResNet(nn.Sequential):
-    def __init__(self, classes: int, bands: int, frames: int, width: int = 32, dropout: float = 0.0) -> None:
+    def __init__(
+        self, classes: int, bands: int, frames: int, width: int = 32, dropout: float = 0.0, regions: int = 1
+    ) -> None:
         super().__init__(
             nn.Conv2d(1, width, kernel_size=5, stride=2, padding=2, bias=False),
             nn.MaxPool2d(2, ceil_mode=True),
@@ -179,8 +181,8 @@ class CPResNet(nn.Sequential):
             CPBlock(width, 2 * width, 3),
             nn.MaxPool2d(2, ceil_mode=True),
             CPBlock(2 * width, 4 * width, 1),
-            nn.AdaptiveAvgPool2d(1),
+            nn.AdaptiveAvgPool2d((regions, 1)),
             nn.Flatten(),
             nn.Dropout(dropout),
-            nn.Linear(4 * width, classes),
+            nn.Linear(4 * width * regions, classes),
         )

@@ -16,7 +16,8 @@ app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion
 PANELS: dict[str, list[Any]] = {
     "Start here": [demo.demo, doctor.doctor],
     "Data": [data.download, data.prepare],
-    "Train": [training.train, training.cv, ensemble.ensemble],
+    "Train": [training.train, training.cv, ensemble.ensemble, training.final],
+    "Experiment": [training.extend, training.curve],
     "Jobs": [cluster.status, cluster.cancel, cluster.profiles],
     "Results": [report.report],
     "Use": [inference.predict, inference.evaluate, inference.export, inference.submission],

@@ -50,7 +50,7 @@ class Acceleration:
             else settings.precision == "bfloat16",
             compile=pays and not pretrained if settings.compile == "auto" else settings.compile,
             sync_batch_norm=sync and not recipe.model.is_frozen,
-            whole_step_graph=alone and not users_own and not pretrained,
+            whole_step_graph=alone and not users_own and not pretrained and not settings.loss,
             network_graphs=alone and users_own and settings.accumulate == 1,
             users_own=users_own or pretrained,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from asc_dist.engine.muon import Muon
 from asc_dist.models.backbone import Backbone
 from asc_dist.recipe.schema import Train
 
@@ -25,7 +26,8 @@ def make_optimiser(network: nn.Module, settings: Train, *, capturable: bool = Fa
     rate, fused = settings.learning_rate, not next(network.parameters()).is_meta
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, rate, settings.momentum, nesterov=settings.momentum > 0, fused=fused)
-    return torch.optim.AdamW(groups, rate, betas=(settings.momentum, 0.999), fused=fused, capturable=capturable)
+    kind = Muon if settings.optimiser == "muon" else torch.optim.AdamW
+    return kind(groups, rate, betas=(settings.momentum, 0.999), fused=fused, capturable=capturable)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from asc_dist.engine.acceleration import Acceleration
 from asc_dist.engine.optim import Schedule, make_optimiser
+from asc_dist.errors import UserError
+from asc_dist.system.imports import users_own
 from asc_dist.system.tensor_file import Tensors, prefixed, under
 
 
@@ -19,6 +21,25 @@ def loss_of(smoothing: float, multi_label: bool, logits: Tensor, targets: Tensor
     return F.cross_entropy(logits.float(), targets, label_smoothing=smoothing)
 
 
+def users_loss(reference: str, torch_device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function of logits and targets, both (batch, classes) float32, or a class whose instances are one."""
+    function = users_own(reference)
+    if isinstance(function, type):
+        function = function()
+    if isinstance(function, nn.Module):
+        if list(function.parameters()):
+            raise UserError(f"The loss {reference} has parameters, which would not learn. Move them to the network.")
+        function.to(torch_device)
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        value = function(logits.float(), targets)
+        if not isinstance(value, Tensor) or not value.requires_grad:
+            raise UserError(f"The loss {reference} must return a tensor that depends on the logits.")
+        return value.mean()
+
+    return loss
+
+
 class Learner:
     def __init__(
         self, network: nn.Module, schedule: Schedule, acceleration: Acceleration, *, multi_label: bool = False
@@ -26,6 +47,8 @@ class Learner:
         self.network, self.schedule, self.acceleration = network.train(), schedule, acceleration
         self.forward = network  # or its compiled and distributed form
         self.loss: Callable[[Tensor, Tensor], Tensor] = partial(loss_of, schedule.settings.label_smoothing, multi_label)
+        if schedule.settings.loss:
+            self.loss = users_loss(schedule.settings.loss, acceleration.torch_device)
         self.optimiser = make_optimiser(network, schedule.settings, capturable=acceleration.whole_step_graph)
         self.step = 0
         self._live = {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}

@@ -20,7 +20,7 @@ from asc_dist.system import tensor_file
 FORMAT = 1
 TEMPERATURES = np.geomspace(0.05, 20, 121)
 PRIOR = 0.5  # pulls the log temperature towards 0, with about the weight of one clip
-MOST_SHARPENING = 2.0
+MOST_SHARPENING, TIE_BREAK = 2.0, 0.02
 # In deviations of the held-out clips' novelty: where a recording is half familiar, and how gradually that changes.
 UNFAMILIAR, RAMP, LEAST_DEVIATION = 2.0, 0.25, 0.15
 LEAST_FAMILIARITY = 0.01  # keeps the classes in their order
@@ -43,15 +43,17 @@ class Calibration:
 
     def __call__(self, evidence: Evidence, temperatures: Tensor | None = None) -> Tensor:
         """(clips, classes). `temperatures` is (clips, 1)."""
-        logits = logits_of(evidence.probabilities, self.multi_label)
-        logits = logits / (self.temperature if temperatures is None else temperatures)
+        temperature = self.temperature if temperatures is None else temperatures
         familiarity = ((self.unfamiliar - evidence.novelty) / self.ramp).sigmoid().clamp_min(LEAST_FAMILIARITY)
         if self.multi_label:
-            return logits.sigmoid() * familiarity
+            return (logits_of(evidence.probabilities, True) / temperature).sigmoid() * familiarity
         # A mean of members is flatter than they are, though it is right more often. Held-out clips can't show that,
-        # since only one fold may vote on each, so the vote gets its members' sharpness back.
-        restored = (evidence.sharpness + 1e-6) / (sharpness(evidence.probabilities) + 1e-6)
-        sure = (logits * restored.clamp(1, MOST_SHARPENING)).softmax(1)
+        # since only one fold may vote on each, so the mean gets its members' sharpness back.
+        restored = ((evidence.sharpness + 1e-6) / (sharpness(evidence.logs) + 1e-6)).square()
+        logits = evidence.logs * restored.clamp(1, MOST_SHARPENING) / temperature
+        # No class may pass the vote's own label.
+        ceiling = logits.gather(1, evidence.probabilities.argmax(1, keepdim=True))
+        sure = (torch.minimum(logits, ceiling) + TIE_BREAK * logits_of(evidence.probabilities)).softmax(1)
         return sure * familiarity + (1 - familiarity) / logits.shape[1]
 
     def held_out(self, evidence: Evidence, clips: Sequence[Clip]) -> np.ndarray:

@@ -47,11 +47,11 @@ def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
     yield f"The calibration error is {value(figures, 'calibration_error')}.\n" if "calibration_error" in figures else ""
     yield from _classes(about["classes"], figures)
     yield "\n## Limits\n"
-    yield "- The scores hold for places and recorders like those of the data. Another microphone can cost much accuracy."
+    yield "- The scores hold for places and recorders like those of the data. Another microphone can cost a lot."
     if about["threshold"] is None:
         yield "- Its probabilities are not calibrated, and it chooses among its classes whatever it hears."
     else:
-        yield "- It answers `unknown` for audio that is unfamiliar or too close to call, but misses some of that."
+        yield "- It answers `unknown` for audio that is unfamiliar or too close to call, but can miss some."
     yield from (
         f"- It needs the class {_text(h.model.name)}, and `--trust-code`." for h in headers if h.model.is_users_own
     )

@@ -30,6 +30,7 @@ class Evidence(NamedTuple):
     """What the members say together, before calibration."""
 
     probabilities: Tensor  # (clips, classes)
+    logs: Tensor  # (clips, classes): the mean of the members' log probabilities
     sharpness: Tensor  # (clips, 1): the mean of the members' own
     novelty: Tensor  # (clips, 1): the same
 
@@ -51,21 +52,21 @@ def logits_of(probabilities: Tensor, multi_label: bool = False) -> Tensor:
     return logs - (1 - probabilities).clamp_min(TAG_FLOOR).log() if multi_label else logs
 
 
-def sharpness(probabilities: Tensor) -> Tensor:
-    """(clips, classes) -> (clips, 1): the deviation of the log probabilities."""
-    logs = logits_of(probabilities)
+def sharpness(logs: Tensor) -> Tensor:
+    """(clips, classes) -> (clips, 1): the deviation of log probabilities."""
     return (logs - logs.mean(1, keepdim=True)).square().mean(1, keepdim=True).sqrt()
 
 
 def over_members(votes: Iterable[tuple[Tensor, Tensor, Tensor]], how: Combine = "mean") -> Evidence:
     """Each member gives probabilities, (clips, classes), and as (clips, 1) its novelty and 1 where it votes, else 0."""
-    sums: list[Any] = [0, 0, 0]
+    sums: list[Any] = [0, 0, 0, 0]
     voters: Any = 0
     for probabilities, novelty, weights in votes:
-        values = probabilities if how == "mean" else logits_of(probabilities), sharpness(probabilities), novelty
+        logs = logits_of(probabilities)
+        values = probabilities, logs, sharpness(logs), novelty
         sums, voters = [total + value * weights for total, value in zip(sums, values)], voters + weights
-    mean, *rest = (total / voters for total in sums)
-    return Evidence(mean if how == "mean" else mean.softmax(1), *rest)
+    mean, logs, *rest = (total / voters for total in sums)
+    return Evidence(mean if how == "mean" else logs.softmax(1), logs, *rest)
 
 
 def combine(votes: Iterable[Vote], classes: Sequence[str], clips: int, how: Combine = "mean") -> Evidence:

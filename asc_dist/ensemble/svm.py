@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.system import tensor_file
@@ -25,6 +26,8 @@ class Machines(nn.Module):
     vectors: Tensor  # (vectors, embedding), class after class
     weights: Tensor  # (vectors, classes): a vector's dual coefficient, unsigned, against each other class
     intercepts: Tensor  # (classes, classes), antisymmetric
+    rows: Tensor  # of `vectors`, with padding
+    order: Tensor  # each class's place among those
 
     def __init__(
         self, kernel: str, gamma: float, sizes: list[int], vectors: Tensor, weights: Tensor, intercepts: Tensor
@@ -33,16 +36,32 @@ class Machines(nn.Module):
         self.kernel, self.gamma, self.sizes = kernel, gamma, sizes
         for name, tensor in {"vectors": vectors, "weights": weights, "intercepts": intercepts}.items():
             self.register_buffer(name, tensor.float())
+        # Classes of similar size are padded to one length and summed in one product, so a graph doesn't grow with them.
+        counts = torch.tensor(sizes)
+        firsts, kinds = counts.cumsum(0) - counts, counts.clamp_min(1).log2().ceil()
+        self.register_buffer("order", kinds.argsort(stable=True).argsort(), False)
+        self.shapes: list[tuple[int, ...]] = []
+        rows = []
+        for kind in kinds.unique():
+            places = torch.arange(max(1, int(counts[kinds == kind].max())))
+            rows.append((firsts[kinds == kind, None] + places).where(places < counts[kinds == kind, None], sum(sizes)))
+            self.shapes.append(tuple(rows[-1].shape))
+        self.register_buffer("rows", torch.cat([each.flatten() for each in rows]), False)
 
     @property
     def batch_size(self) -> int:
         """How many crops to take at once, for bounded memory."""
-        return max(1, BATCH_VALUES // max(*self.sizes, len(self.sizes) ** 2))
+        return max(1, BATCH_VALUES // max(len(self.rows), len(self.sizes) ** 2))
 
     def forward(self, points: Tensor) -> Tensor:
         """(crops, embedding), standardised -> (crops, classes, classes): the decision value for i against j."""
-        classes = zip(self.vectors.split(self.sizes), self.weights.split(self.sizes))
-        support = torch.stack([kernel_matrix(self.kernel, self.gamma, points, v) @ w for v, w in classes], 1)
+        vectors, weights = (F.pad(each, (0, 0, 0, 1))[self.rows] for each in (self.vectors, self.weights))
+        lengths = [classes * size for classes, size in self.shapes]
+        parts = zip(
+            self.shapes, kernel_matrix(self.kernel, self.gamma, vectors, points).split(lengths), weights.split(lengths)
+        )
+        sums = [kernel.unflatten(0, shape).mT @ own.unflatten(0, shape) for shape, kernel, own in parts]
+        support = torch.cat(sums)[self.order].transpose(0, 1)
         return support - support.transpose(1, 2) + self.intercepts
 
 

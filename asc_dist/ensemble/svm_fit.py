@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -18,7 +19,9 @@ from asc_dist.ensemble.svm import Machines, Svm, kernel_matrix
 from asc_dist.system.cpus import granted_cpus
 
 CALIBRATION_PARTS = 3
-TOGETHER_ROWS = 4000  # up to here one call solves all pairs, since a call for each would cost more than the solving
+# A call for each pair of small classes would cost more than the solving. So one call takes all classes up to this many
+# rows, and past it two blocks of classes, each of a quarter as many.
+TOGETHER_ROWS = 4000
 MATRIX_ROWS = 12_000  # past here the kernel matrix is too large, and libsvm computes the rows that it needs
 MATRIX_BYTES, MEMORY = 12, 4 << 30  # an entry in float32 and in libsvm's float64; what all threads may hold
 LEAST_SLOPE = 1e-3
@@ -60,22 +63,26 @@ def fit(
     weights, intercepts = np.zeros((len(labels), count), np.float32), np.zeros((count, count))
     margins = np.full(weights.shape, np.nan, np.float32)
 
-    def solve(group: Sequence[int]) -> None:
+    groups, owners = _groups(np.bincount(labels))
+
+    def solve(number: int) -> None:
+        group = groups[number]
         rows = np.flatnonzero(np.isin(labels, group))
         own_weights, own_intercepts, own_margins = problem.subset(rows).solve_and_check()
-        for column, rival in enumerate(group):  # a class's own column is shared between threads, and stays empty
-            others = labels[rows] != rival
-            weights[rows[others], rival] = own_weights[others, column]
-            margins[rows[others], rival] = own_margins[others, column]
-        intercepts[np.ix_(group, group)] = own_intercepts
+        row, column = np.nonzero(owners[np.ix_(labels[rows], group)] == number)
+        weights[rows[row], group[column]], margins[rows[row], group[column]] = (
+            own_weights[row, column],
+            own_margins[row, column],
+        )
+        row, column = np.nonzero(owners[np.ix_(group, group)] == number)
+        intercepts[group[row], group[column]] = own_intercepts[row, column]
 
-    groups = [tuple(range(count))] if len(labels) <= TOGETHER_ROWS else list(combinations(range(count), 2))
-    largest = min(int(np.sort(np.bincount(labels))[-2:].sum()), MATRIX_ROWS)
+    largest = min(max(int(np.bincount(labels)[group].sum()) for group in groups), MATRIX_ROWS)
     threads = max(1, min(granted_cpus(), len(groups), MEMORY // (MATRIX_BYTES * largest**2)))
     torch_threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(granted_cpus() // threads,))
     try:
-        list(pool.map(solve, groups))
+        list(pool.map(solve, range(len(groups))))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(torch_threads)
@@ -84,6 +91,21 @@ def fit(
     arrays = {"mean": mean, "deviation": deviation, "slopes": slopes, "offsets": offsets}
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return Svm(problem.machines(weights, intercepts), columns=torch.eye(classes)[fitted], **tensors).eval()
+
+
+def _groups(sizes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The classes of each call, and (classes, classes): the call whose solution each pair keeps."""
+    blocks: list[list[int]] = [[0]]
+    for label in range(1, len(sizes)):
+        if sizes.sum() > TOGETHER_ROWS and sizes[blocks[-1]].sum() + sizes[label] > TOGETHER_ROWS / 4:
+            blocks.append([])
+        blocks[-1].append(label)
+    groups = [np.array(first + second) for first, second in combinations(blocks, 2)] or [np.array(blocks[0])]
+    owners = np.empty((len(sizes), len(sizes)), int)
+    for number, group in enumerate(groups):
+        owners[np.ix_(group, group)] = number
+    np.fill_diagonal(owners, -1)
+    return groups, owners
 
 
 @dataclass(frozen=True)
@@ -143,37 +165,45 @@ def _calibrate(margins: np.ndarray, labels: np.ndarray, balance: bool) -> tuple[
     """A sigmoid for each pair of classes. Where a class could not be held out, decision values stand as log odds."""
     count = margins.shape[1]
     slopes, offsets = np.ones((count, count)), np.zeros((count, count))
-    by_class = np.split(margins, np.cumsum(np.bincount(labels))[:-1])
-    for i, j in combinations(range(count), 2):
-        first, second = (values[~np.isnan(values)] for values in (by_class[i][:, j], -by_class[j][:, i]))
-        if len(first) and len(second):
-            slopes[i, j], offsets[i, j] = platt(first, second)
-            slopes[j, i] = slopes[i, j]
-            if balance:
-                offsets[i, j] -= np.log(len(first) / len(second))
+    for i in range(count - 1):
+        own, later = margins[labels == i, i + 1 :], labels > i
+        values = np.concatenate([own.ravel(), -margins[later, i]])
+        rivals = np.concatenate([np.tile(np.arange(i + 1, count), len(own)), labels[later]])
+        positive, known = np.arange(len(values)) < own.size, ~np.isnan(values)
+        first, second = (np.bincount(rivals[known & side], minlength=count) for side in (positive, ~positive))
+        if len(fitted := np.flatnonzero(first * second)):
+            keep = known & np.isin(rivals, fitted)
+            slope, offset = platt(values[keep], positive[keep], np.searchsorted(fitted, rivals[keep]))
+            slopes[i, fitted] = slopes[fitted, i] = slope
+            offsets[i, fitted] = offset - balance * np.log(first[fitted] / second[fitted])
     return slopes, offsets - offsets.T
 
 
-def platt(positive: np.ndarray, negative: np.ndarray) -> tuple[float, float]:
-    """The slope and offset of Platt's sigmoid, by Newton's method. The slope never reverses the SVM's ranking."""
-    sizes = np.array([len(positive), len(negative)])
-    targets = np.repeat([(sizes[0] + 1) / (sizes[0] + 2), 1 / (sizes[1] + 2)], sizes)
-    inputs = np.stack([np.concatenate([positive, negative]), np.ones(sizes.sum())], 1)
+def platt(values: np.ndarray, positive: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes and offsets of Platt's sigmoid for many pairs at once, by Newton's method. `pairs` numbers each value's.
 
-    def loss(line: np.ndarray) -> float:
-        log_odds = inputs @ line
-        return np.logaddexp(0, log_odds).sum() - targets @ log_odds
+    A slope never reverses the SVM's ranking.
+    """
+    total, values = partial(np.bincount, pairs), values.astype(np.float64)
+    targets = np.where(positive, 1 - 1 / (total(positive) + 2)[pairs], 1 / (total(~positive) + 2)[pairs])
 
-    flat = np.log(targets.sum() / (1 - targets).sum())
-    line = np.array([0, flat])
-    least = loss(line)
+    def loss(lines: np.ndarray) -> np.ndarray:
+        log_odds = lines[0, pairs] * values + lines[1, pairs]
+        return total(np.logaddexp(0, log_odds) - targets * log_odds)
+
+    flat = np.log(total(targets) / total(1 - targets))
+    lines = np.stack([np.zeros_like(flat), flat])
+    least = loss(lines)
     for _ in range(100):
-        fitted = expit(inputs @ line)
-        gradient = (fitted - targets) @ inputs
-        step = np.linalg.solve(inputs.T * (fitted * (1 - fitted)) @ inputs + 1e-6 * np.eye(2), gradient)
-        if gradient @ step < 1e-7 * len(targets):
+        fitted = expit(lines[0, pairs] * values + lines[1, pairs])
+        errors, curvature = fitted - targets, fitted * (1 - fitted)
+        gradient = np.stack([total(errors * values), total(errors)])
+        a, b, c = total(curvature * values**2) + 1e-6, total(curvature * values), total(curvature) + 1e-6
+        steps = np.stack([c * gradient[0] - b * gradient[1], a * gradient[1] - b * gradient[0]]) / (a * c - b * b)
+        if not (steps := steps * ((gradient * steps).sum(0) >= 1e-7 * total())).any():
             break
-        while (reached := loss(line - step)) > least:
-            step /= 2
-        line, least = line - step, reached
-    return (line[0], line[1]) if line[0] > LEAST_SLOPE else (LEAST_SLOPE, flat)
+        while (worse := (reached := loss(lines - steps)) > least).any():
+            steps[:, worse] /= 2
+        lines, least = lines - steps, reached
+    rising = lines[0] > LEAST_SLOPE
+    return np.where(rising, lines[0], LEAST_SLOPE), np.where(rising, lines[1], flat)

@@ -37,7 +37,9 @@ class _Whole(Network):
 
 def build(settings: Model, classes: int, bands: int, frames: int, tagger_size: int | None = None) -> Network:
     kind = users_own(settings.name) if settings.is_users_own else NETWORKS[settings.name]
-    options = settings.options or settings.model_dump(include={"attention", "dropout", "width"}, exclude_none=True)
+    options = settings.options or settings.model_dump(
+        include={"attention", "dropout", "width", "regions"}, exclude_none=True
+    )
     try:
         network = kind(classes, bands, frames, *([tagger_size] if tagger_size else []), **options)
     except (TypeError, ValueError) as error:

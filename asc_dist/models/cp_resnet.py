@@ -7,7 +7,8 @@ one and pools sooner. Its convolutions are dense, because depthwise ones are slo
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.cpu.fused import average, batch_norm, leaky_relu, max_pool
+from asc_dist.models.cpu.fused import batch_norm, leaky_relu, max_pool
+from asc_dist.models.layers import average_regions
 from asc_dist.models.residual import ConvNorm
 
 
@@ -42,8 +43,12 @@ class Block(nn.Module):
 class CPResNet(Network):
     """Takes crops of any size."""
 
-    def __init__(self, classes: int, bands: int, frames: int, width: int = 32, dropout: float = 0.0) -> None:
+    def __init__(
+        self, classes: int, bands: int, frames: int, width: int = 32, dropout: float = 0.0, regions: int = 1
+    ) -> None:
+        """The head sees so many `regions` of frequency apart, since a limited field can't tell high from low."""
         super().__init__()
+        self.regions = min(regions, -(-bands // 16))
         self.stem = Stem(width)
         self.blocks = nn.Sequential(
             Block(width, width, second_size=1, pool=True),
@@ -51,7 +56,7 @@ class CPResNet(Network):
             Block(2 * width, 4 * width, second_size=1),
         )
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(4 * width, classes)
+        self.head = nn.Linear(4 * width * self.regions, classes)
 
     def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
-        return self.dropout(average(self.blocks(self.stem(crops))))
+        return self.dropout(average_regions(self.blocks(self.stem(crops)), self.regions))

@@ -23,6 +23,11 @@ def convolve_patches(padded: Tensor, weight: Tensor, stride: tuple[int, ...]) ->
     return F.conv2d(patches, weight.mT.flatten(1)[:, :, None, None])
 
 
+def average_regions(x: Tensor, regions: int) -> Tensor:
+    """(batch, channels, bands, frames) -> (batch, regions * channels)."""
+    return torch.cat([average(region) for region in x.tensor_split(regions, 2)], 1)
+
+
 def bottleneck(channels: int, *, bias: bool) -> nn.Sequential:
     hidden = channels // REDUCTION
     return nn.Sequential(nn.Linear(channels, hidden, bias), nn.ReLU(), nn.Linear(hidden, channels, bias))

@@ -20,7 +20,7 @@ NETWORK_KEYS = {
     "se_resnet": set(),
     "tagging": {"tagger"},
     "tagger": {"width", "dropout"},
-    "cp_resnet": {"width", "dropout"},
+    "cp_resnet": {"width", "dropout", "regions"},
     "cp_mobile": {"width"},
     "backbone": {"backbone", "depth", "freeze", "dropout"},
 }
@@ -104,6 +104,7 @@ class Model(Settings):
     attention: Literal["cbam", "se", "both", "none"] | None = None
     dropout: Share | None = None
     width: int | None = Field(None, ge=1, le=1024)
+    regions: int | None = Field(None, ge=1, le=64)
     tagger: str | None = None
     backbone: str | None = None
     depth: float | None = Field(None, gt=0, le=1)
@@ -157,7 +158,7 @@ class Train(Settings):
     batch_size: int = Field(24, ge=2, le=65536)
     accumulate: int = Field(1, ge=1, le=65536)
     seed: int = Field(0, ge=0, lt=2**32)
-    optimiser: Literal["sgd", "adamw"] = "sgd"
+    optimiser: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: float = Field(1e-3, gt=0)
     final_learning_rate: float = Field(1e-6, ge=0)
     backbone_rate: float = Field(0.1, gt=0, le=1)

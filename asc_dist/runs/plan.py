@@ -92,7 +92,7 @@ def make_plan(
             seed = recipe.train.seed + offset
             seeded = recipe.model_copy(update={"train": recipe.train.model_copy(update={"seed": seed})})
             run = Run(path / f"seed{seed}" if offset else path)
-            _check_destination(run.path)
+            check_destination(run.path)
             run.check(seeded, copy.fingerprint)
             request = Request(run, name, seeded, chosen, numbers, [member[offset].run for member in members])
             if requests.setdefault(run, request).recipe.training_settings() != seeded.training_settings():
@@ -164,7 +164,7 @@ def _holds(run: Run, recipe: Recipe, chosen: Choices, copy: Copy) -> bool:
     return any(fold.started for fold in run.folds())
 
 
-def _check_destination(path: Path) -> None:
+def check_destination(path: Path) -> None:
     if path.is_file() or (path / "copy.json").exists() or (path / "recipe.toml").exists():
         raise UserError(
             f"{path} is a file, a data copy or a single fold, so it can't hold a run. Choose another --out."

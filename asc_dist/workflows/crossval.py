@@ -70,9 +70,11 @@ def carry_out(plan: Plan) -> None:
     take_over(unfinished := plan.unfinished())
     plan.write()
     say(f"{len(unfinished)} of {len(plan.recipes())} fold(s) to train.")
+    # By all the folds, so that those which are left get as many threads, and so the same weights, as without a stop.
+    workers = local.worker_count(plan.recipes().values())
     with ExitStack() as stack:
         guards = [stack.enter_context(guarding(request.run.path)) for request in plan.requests]
-        failures, faults = _train_all(unfinished, guards), []
+        failures, faults = _train_all(unfinished, workers, guards), []
         for run in plan.gathers:
             if failures.keys().isdisjoint(run.member_folds()):
                 _check(guards)
@@ -104,13 +106,13 @@ def attempt_each(folds: Sequence[FoldFolder], work: Callable[[FoldFolder], objec
     return failures
 
 
-def _train_all(folds: Sequence[FoldFolder], guards: list[Guard]) -> dict[FoldFolder, str]:
+def _train_all(folds: Sequence[FoldFolder], workers: int, guards: list[Guard]) -> dict[FoldFolder, str]:
     """A fold that another command is training is left to it, and waited for."""
     failures: dict[FoldFolder, str] = {}
     waiting = False
     while _check(guards) and (left := [fold for fold in folds if not fold.finished and fold not in failures]):
         if free := [fold for fold in left if not fold.live]:
-            failures |= {f: cause for f, cause in _train(free, guards).items() if not (f.live or f.finished)}
+            failures |= {f: cause for f, cause in _train(free, workers, guards).items() if not (f.live or f.finished)}
         else:
             if not waiting:
                 say(f"Waiting for another process that is training {listing(fold.path for fold in left)}.")
@@ -119,14 +121,14 @@ def _train_all(folds: Sequence[FoldFolder], guards: list[Guard]) -> dict[FoldFol
     return failures
 
 
-def _train(folds: Sequence[FoldFolder], guards: list[Guard]) -> dict[FoldFolder, str]:
+def _train(folds: Sequence[FoldFolder], workers: int, guards: list[Guard]) -> dict[FoldFolder, str]:
     def wanted(fold: FoldFolder) -> bool:
         return _check(guards) and not fold.live
 
-    side_by_side = min(hardware.training_gpus(), len(folds)) > 1
-    warm_cache(folds, taggers=not side_by_side)  # or this process would hold memory on a GPU that a fold needs
-    if side_by_side:
-        return local.train_side_by_side(folds, hardware.gpu_names(), wanted)
+    # This process must hold no memory on a GPU that a worker needs.
+    warm_cache(folds, taggers=workers == 1 or not hardware.training_gpus())
+    if workers > 1:
+        return local.train_side_by_side(folds, workers, wanted)
     return attempt_each(folds, lambda fold: train_planned(fold) if wanted(fold) else None)
 
 

@@ -101,7 +101,7 @@ def test_a_clip_is_scored_only_by_members_that_never_trained_on_its_location(off
     folder = gather([official[name] for name in names], tmp_path)
     (svm, softmax), scores, figures = by_the_rule(folder), scores_of(folder), ensemble_folder.metrics(folder)
     assert [clip.filename for clip in scores.clips] == sorted(svm)
-    np.testing.assert_allclose(scores.probabilities, [np.mean(svm[name], 0) for name in sorted(svm)], atol=1e-5)
+    assert scores.probabilities.argmax(1).tolist() == [np.mean(svm[name], 0).argmax() for name in sorted(svm)]
     assert {len(svm[clip.filename]) for clip in scores.clips if clip.split == "test"} == {official_votes}
     assert (figures["scored_on"], figures["clips"], figures["folds"]["1"]["clips"]) == ("official test set", 50, 50)
     plain = replace(scores, probabilities=np.array([np.mean(softmax[name], 0) for name in sorted(svm)]))
@@ -111,6 +111,8 @@ def test_a_clip_is_scored_only_by_members_that_never_trained_on_its_location(off
 
 def test_fold_ones_figure_comes_from_its_members_alone(official):
     held, plain = (ensemble_folder.metrics(official[name].ensemble) for name in ("held", "plain"))
+    assert held["folds"]["1"]["accuracy"] == plain["accuracy"]
+    held, plain = held["softmax"], plain["softmax"]
     assert held["folds"]["1"]["log_loss"] == pytest.approx(plain["log_loss"]) != held["log_loss"]
 
 
@@ -195,13 +197,13 @@ def test_clips_and_classes_are_joined_by_name(run):
 def test_a_class_absent_from_a_fold_shifts_no_other(run):
     rewrite(run.fold(1), lambda s: s.select(test or c.label != "bus" for c, test in zip(s.clips, s.is_test)))
     scores = scores_of(gather([run])).test_set(1)
-    assert (scores.probabilities[:, 0] == 0).all()
+    assert (scores.probabilities[:, 0] == scores.probabilities.min(1)).all()
     assert all(CLASSES[p.argmax()] == c.label for c, p in zip(scores.clips, scores.probabilities) if c.label != "bus")
 
 
 def test_votes_are_averaged_by_class_name_over_the_members_that_vote():
     votes = [Vote(["b", "a"], np.array([[0.8, 0.2], [0.4, 0.6]])), Vote(["c", "b"], np.array([[0.9, 0.1]]), [1])]
-    np.testing.assert_allclose(combine(votes, ["a", "b", "c"], 2), [[0.2, 0.8, 0], [0.3, 0.25, 0.45]])
+    np.testing.assert_allclose(combine(votes, ["a", "b", "c"], 2).probabilities, [[0.2, 0.8, 0], [0.3, 0.25, 0.45]])
 
 
 def test_test_clips_have_no_part_in_fitting_or_calibration(run):
@@ -349,11 +351,13 @@ def test_each_seed_is_gathered_on_its_own(toy_data, tmp_path, command):
     assert sources == [["../run/fold1"], ["../../run/seed1/fold1"]]
 
 
-def test_a_multi_label_run_is_skipped_by_cv_and_refused_by_ensemble(toy_data, tmp_path, command):
+def test_a_multi_label_run_is_gathered_without_svms_and_gets_a_threshold_for_each_tag(toy_data, tmp_path, command):
     settings = flags([*QUICK, "model.width=4"])
     result = command("cv", "tagger", "--data", toy_data, "--out", tmp_path, "--fold", 1, *settings)
-    assert result.returncode == 0 and "lwlrap" in result.stdout and not (tmp_path / "ensemble").exists()
-    assert "several labels" in command("ensemble", tmp_path).stderr
+    assert result.returncode == 0 and "lwlrap" in result.stdout
+    about = ensemble_folder.info(tmp_path / "ensemble")
+    assert about["kernels"] == [] and len(about["threshold"]) == len(CLASSES)
+    assert "several labels" in command("ensemble", tmp_path, "--kernel", "rbf").stderr
 
 
 def test_awkward_labels_stay_text(run):

@@ -115,9 +115,11 @@ def test_platts_sigmoid_is_a_logistic_regression_that_never_slopes_down(seed):
     positive, negative = random.normal(1, 1, 3000), random.normal(-0.5, 1, 1000)
     values, truth = np.concatenate([positive, negative])[:, None], np.arange(4000) < 3000
     plain = LogisticRegression(C=1e6).fit(values, truth)
-    assert svm_fit.platt(positive, negative) == pytest.approx((plain.coef_.item(), plain.intercept_.item()), abs=0.02)
-    assert 0 < svm_fit.platt(negative, positive)[0] < 0.01
-    assert np.isfinite(svm_fit.platt(np.full(3, 2.0), np.full(5, 2.0))).all()
+    # Three pairs at once: as drawn, with the sides swapped, and with one constant value.
+    pairs, sides = np.repeat([0, 1, 2], 4000), np.concatenate([truth, ~truth, truth])
+    slopes, offsets = svm_fit.platt(np.concatenate([values[:, 0], values[:, 0], np.full(4000, 2.0)]), sides, pairs)
+    assert (slopes[0], offsets[0]) == pytest.approx((plain.coef_.item(), plain.intercept_.item()), abs=0.02)
+    assert 0 < slopes[1] < 0.01 and np.isfinite([slopes, offsets]).all()
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

@@ -10,14 +10,17 @@ from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import listing
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.runs.published import stored_with
-from asc_dist.scoring.figures import SOFTMAX, SVM, Metrics, headline, interval, value
+from asc_dist.scoring.figures import ESTIMATE, SOFTMAX, SVM, VALIDATION_CLIPS, Metrics, headline, interval, value
 from asc_dist.system.console import out, printable
 
 SYNTHETIC = "The data is synthetic: these scores say nothing about real recordings."
 
 
 def show_fold(fold: FoldFolder) -> None:
-    metrics, kind = fold.metrics(), "synthetic test" if fold.origin()["synthetic"] else "test"
+    metrics = fold.metrics()
+    kind = "synthetic " * fold.origin()["synthetic"] + (
+        "validation" if metrics.get("scored_on") == VALIDATION_CLIPS else "test"
+    )
     loss = value(metrics, "log_loss")
     _show_lines([f"{fold.path}: {headline(metrics)}, log loss {loss}, on {metrics['clips']:,} {kind} clips"])
 
@@ -25,16 +28,20 @@ def show_fold(fold: FoldFolder) -> None:
 def show_ensemble(folder: Path) -> None:
     """Any SVMs' result, with that of the plain softmax ensemble beside it."""
     about, figures = ensemble_folder.info(folder), ensemble_folder.metrics(folder)
+    if figures["multi_label"] or figures["scored_on"] == ESTIMATE:
+        lines = [f"{folder}: {ensemble_folder.summary(about)}", f"On the {figures['scored_on']}: {headline(figures)}"]
+        _show_lines([*lines, *[SYNTHETIC] * about["synthetic"]])
+        return
     softmax = figures["softmax"]
     outputs = [SVM, SOFTMAX] if figures["kernels"] else [SOFTMAX]
     table = _table(*(f"{output}\n{figure}" for output in outputs for figure in ("accuracy", "log loss")))
 
     def add(title: str, *pair: Metrics, style: str | None = None) -> None:
         cells = [value(output, name) for output in pair[: len(outputs)] for name in ("accuracy", "log_loss")]
-        table.add_row(title, f"{pair[0]['clips']:,}", *cells, style=style)
+        table.add_row(printable(title), f"{pair[0]['clips']:,}", *cells, style=style)
 
     for number, fold in figures["folds"].items():
-        add(f"fold {number}", fold, softmax["folds"][number])
+        add(fold.get("title", f"fold {number}"), fold, softmax["folds"][number])
     if figures["pooled"]["clips"] != figures["clips"]:
         add("held-out clips", figures["pooled"], softmax["pooled"])
     add(figures["scored_on"], figures, softmax, style="bold")
