@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from asc_dist.cli import cluster, data, demo, doctor, ensemble, inference, recipes, report, training
+from asc_dist.cli import cluster, data, demo, doctor, ensemble, inference, recipes, report, training, tune
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import out, say
@@ -17,7 +17,7 @@ PANELS: dict[str, list[Any]] = {
     "Start here": [demo.demo, doctor.doctor],
     "Data": [data.download, data.prepare],
     "Train": [training.train, training.cv, ensemble.ensemble, training.final],
-    "Experiment": [training.extend, training.curve],
+    "Experiment": [tune.tune, training.extend, training.curve],
     "Jobs": [cluster.status, cluster.cancel, cluster.profiles],
     "Results": [report.report],
     "Use": [inference.predict, inference.evaluate, inference.export, inference.submission],
