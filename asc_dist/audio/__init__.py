@@ -1,14 +1,14 @@
 """Audio in: any file that FFmpeg reads, as mono float32 at one sample rate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import soxr
 
-from asc_dist.audio.decode import decode
+from asc_dist.audio.decode import Block, decode
 from asc_dist.audio.files import SUFFIXES, AudioError, Segment, Source, find
 
-__all__ = ["SUFFIXES", "AudioError", "Segment", "Source", "blocks", "find", "read", "seconds"]
+__all__ = ["SUFFIXES", "AudioError", "Segment", "Source", "blocks", "find", "read", "resampled", "seconds"]
 
 
 def read(source: Source, sample_rate: int) -> np.ndarray:
@@ -18,8 +18,12 @@ def read(source: Source, sample_rate: int) -> np.ndarray:
 
 def blocks(source: Source, sample_rate: int) -> Iterator[np.ndarray]:
     """The samples of `read`, a piece at a time. A fault late in the file is raised when it is reached."""
+    return resampled(decode(source), sample_rate)
+
+
+def resampled(decoded: Iterable[Block], sample_rate: int) -> Iterator[np.ndarray]:
     resampler, any_sample = None, False
-    for block, rate, _ in decode(source):
+    for block, rate, _ in decoded:
         last = block[-1:]
         if rate != sample_rate:
             resampler = resampler or soxr.ResampleStream(rate, sample_rate, 1, dtype="float32")

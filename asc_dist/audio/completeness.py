@@ -49,13 +49,16 @@ def check_complete(file: BinaryIO, container: InputContainer, tally: Tally) -> N
             stated = stream.frames / stream.codec_context.sample_rate
         elif kind != "wav" or not tally.last or tally.last.is_corrupt or tally.last.size > PACKET_BYTES - 1024:
             stated = _header_seconds(file) or stated  # not needed where a WAV file's last packet was meant to be short
-        placeholder = any(abs(stated * byte_rate - mark) <= 1 << 16 for mark in _PLACEHOLDERS)
         # Some recorders count the header among the samples.
-        short = (stated - found) * byte_rate > size - tally.size + 8 and not placeholder
+        short = (stated - found) * byte_rate > size - tally.size + 8 and not is_placeholder(stated * byte_rate)
     elif byte_rate:  # a wrong count of frames, or a length that FFmpeg guessed, misses no bytes
         short = short and 0.99 * stated * byte_rate > size
     if short:
         raise AudioError(f"is truncated or damaged: it has {found:,.2f} s of the {stated:,.2f} s that it states")
+
+
+def is_placeholder(size: float) -> bool:
+    return any(abs(size - mark) <= 1 << 16 for mark in _PLACEHOLDERS)
 
 
 def stated_seconds(file: BinaryIO) -> float:

@@ -2,20 +2,20 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import reduce
 from itertools import islice
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
 
 from asc_dist.audio.completeness import Tally, check_complete
-from asc_dist.audio.files import AudioError, Segment, Source, open_container, open_file
+from asc_dist.audio.files import AudioError, Samples, Segment, Source, open_container, open_file, open_stream
 
-BLOCK_FRAMES = 1 << 16
+BLOCK_FRAMES, STREAM_BLOCK_FRAMES = 1 << 16, 1 << 13
 MP3_DELAY_FRAMES = 529  # of every decoder
 OPPOSITE_PHASE = -0.8  # the correlation below which a channel counts as wired the wrong way round
 WARM_UP_SECONDS = 0.5  # a lossy decoder needs the packets before a segment too
@@ -32,13 +32,28 @@ class Block(NamedTuple):
 
 
 def decode(source: Source) -> Iterator[Block]:
+    if isinstance(source, Samples):
+        yield from (Block(samples, source.sample_rate, None) for samples in source.blocks)
+        return
     name = "The audio" if isinstance(source, bytes) else source.path if isinstance(source, Segment) else source
-    try:
+    with _explained(name):
         if isinstance(source, Segment):
             yield from _segment(source)
         else:
             with open_file(source) as file:
                 yield from _whole(file)
+
+
+def decode_stream(pipe: Any, *, ignore_length: bool) -> Iterator[Block]:
+    """Of anything that has `read`, in a format that needs no seeking."""
+    with _explained("The audio"), _checked(lambda: open_stream(pipe, ignore_length)) as container:
+        yield from _blocks(None, container, Tally())
+
+
+@contextmanager
+def _explained(name: object) -> Iterator[None]:
+    try:
+        yield
     except AudioError as error:
         raise AudioError(error.reason, name) from None
     except av.FFmpegError as error:
@@ -52,8 +67,12 @@ def decode(source: Source) -> Iterator[Block]:
 def _open(file: BinaryIO) -> InputContainer:
     if not file.seek(0, os.SEEK_END):
         raise AudioError("is empty")
+    return _checked(lambda: open_container(file))
+
+
+def _checked(opener: Callable[[], InputContainer]) -> InputContainer:
     try:
-        container = open_container(file)
+        container = opener()
     except av.FFmpegError:
         raise AudioError("is not audio in a known format, or is truncated") from None
     if not container.streams.audio or container.streams.audio[0].codec_context is None:
@@ -139,10 +158,12 @@ def _take_idle(path: object) -> tuple[BinaryIO, InputContainer] | None:
     return None
 
 
-def _blocks(file: BinaryIO, container: InputContainer, tally: Tally, until: float = np.inf) -> Iterator[Block]:
+def _blocks(file: BinaryIO | None, container: InputContainer, tally: Tally, until: float = np.inf) -> Iterator[Block]:
+    """A pipe has no `file`."""
     stream, mixer, first_rate = container.streams.audio[0], _Mixer(), None
     origin = float((stream.start_time or 0) * (stream.time_base or 0))
-    for frame, time in _joined(_frames(file, container, tally, origin + until)):
+    frames = _frames(file, container, tally, origin + until)
+    for frame, time in _joined(frames, BLOCK_FRAMES if file else STREAM_BLOCK_FRAMES):
         if frame.sample_rate != (first_rate := first_rate or frame.sample_rate):
             raise AudioError("changes its sample rate part of the way through. Save its parts as separate files")
         samples, rate = mixer.mono(_floats(frame)), frame.sample_rate
@@ -153,7 +174,7 @@ def _blocks(file: BinaryIO, container: InputContainer, tally: Tally, until: floa
             yield Block(samples, rate, None if time is None else time - origin)
 
 
-def _frames(file: BinaryIO, container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
+def _frames(file: BinaryIO | None, container: InputContainer, tally: Tally, until: float) -> Iterator[av.AudioFrame]:
     stream = container.streams.audio[0]
     # Tags lie between the frames of joined MP3s, and a header that overstates its length ends in half a sample.
     tolerant = container.format.name == "mp3" or stream.codec_context.name.startswith("pcm")
@@ -161,7 +182,8 @@ def _frames(file: BinaryIO, container: InputContainer, tally: Tally, until: floa
     if decoder.name == "aac" and decoder.is_open:  # the noise that it makes up must not depend on earlier segments
         decoder, setup = av.AudioCodecContext.create("aac", "r"), decoder.extradata
         decoder.extradata = setup
-    elif decoder.name.endswith("le") and file.seek(0) == 0 and file.read(4) == b"RIFX":  # FFmpeg overlooks the order
+    elif file and decoder.name.endswith("le") and file.seek(0) == 0 and file.read(4) == b"RIFX":
+        # FFmpeg overlooks the order.
         decoder = cast(av.AudioCodecContext, av.CodecContext.create(decoder.name.removesuffix("le") + "be", "r"))
         decoder.sample_rate, decoder.layout = stream.codec_context.sample_rate, stream.codec_context.layout
     for packet in container.demux(stream):
@@ -177,7 +199,7 @@ def _frames(file: BinaryIO, container: InputContainer, tally: Tally, until: floa
             return
 
 
-def _joined(frames: Iterable[av.AudioFrame]) -> Iterator[tuple[av.AudioFrame, float | None]]:
+def _joined(frames: Iterable[av.AudioFrame], length: int) -> Iterator[tuple[av.AudioFrame, float | None]]:
     """Frames of some length, each with its time. A codec's own are so short that NumPy's overhead would dominate."""
     queue, kind, time = av.AudioFifo(), None, None
     for frame in frames:
@@ -187,12 +209,12 @@ def _joined(frames: Iterable[av.AudioFrame]) -> Iterator[tuple[av.AudioFrame, fl
             queue = av.AudioFifo()
         if not queue.samples:
             time = frame.time
-            if frame.samples >= BLOCK_FRAMES // 8:
+            if frame.samples >= length // 8:
                 yield frame, time
                 continue
         frame.pts = None
         queue.write(frame)
-        if queue.samples >= BLOCK_FRAMES and (full := queue.read()):
+        if queue.samples >= length and (full := queue.read()):
             yield full, time
     if queue.samples and (rest := queue.read()):
         yield rest, time

@@ -3,13 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from asc_dist.errors import UserError
@@ -52,7 +53,15 @@ class Segment:
     end: float
 
 
-Source = Path | bytes | Segment
+@dataclass(frozen=True)
+class Samples:
+    """Audio that is decoded already."""
+
+    blocks: Sequence[np.ndarray]  # each (frames,) float32
+    sample_rate: int
+
+
+Source = Path | bytes | Segment | Samples
 
 
 def open_file(source: Path | bytes) -> BinaryIO:
@@ -102,6 +111,12 @@ def _completed_aiff_header(file: BinaryIO, size: int) -> bytes:
 def open_container(file: BinaryIO, padding: int = 0) -> InputContainer:
     # Recorders write tags in any encoding, and none of them is used.
     return av.open(_Nameless(file, padding), "r", container_options=_OPTIONS, metadata_errors="ignore")
+
+
+def open_stream(pipe: Any, ignore_length: bool) -> InputContainer:
+    """Of anything that has `read`. Packets and probing are small, since FFmpeg waits until they are full."""
+    options = _OPTIONS | {"max_size": "4096", "probesize": "16384", "ignore_length": str(int(ignore_length))}
+    return av.open(pipe, "r", container_options=options, metadata_errors="ignore")
 
 
 def is_litter(name: str) -> bool:

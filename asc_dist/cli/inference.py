@@ -1,6 +1,7 @@
 """The commands that use a trained model."""
 
 import json
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -17,16 +18,33 @@ TrustCode = Annotated[
 
 
 def predict(
-    model: Model,
-    audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Files, folders or data copies.", readable=False)],
-    as_json: Annotated[bool, Option("--json", help="JSON Lines: file, label, probabilities, trained_on.")] = False,
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL", help="A fold, run or ensemble, a model.safetensors, an ONNX file, or hf://OWNER/NAME."
+        ),
+    ],
+    audio: Annotated[
+        list[Path], Argument(metavar="AUDIO...", help="Files, folders, data copies, or - for a pipe.", readable=False)
+    ],
+    as_json: Annotated[
+        bool, Option("--json", help="JSON Lines: file, label, probabilities, trained_on, unknown.")
+    ] = False,
     as_csv: Annotated[bool, Option("--csv", help="CSV: file, label, and a column for each class.")] = False,
     top: Annotated[
         int | None, Option(min=1, metavar="K", help="Only the K likeliest classes.", show_default="3 in the table")
     ] = None,
+    min_confidence: Annotated[
+        float | None,
+        Option(metavar="P", help="Below this probability, the answer is unknown.", show_default="the model's own"),
+    ] = None,
     timeline: Annotated[bool, Option("--timeline", help="Classify each recording step by step.")] = False,
     step: Annotated[
         float | None, Option(metavar="SECONDS", help="The timeline's step. Implies --timeline.", show_default="10")
+    ] = None,
+    to: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Save Audacity labels, Raven tables, a CSV file and a page. Implies --timeline."),
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -35,11 +53,20 @@ def predict(
         raise UserError("--json and --csv are two formats. Choose one.")
     from asc_dist.cli.show import predictions as printing
     from asc_dist.inference import recordings
-    from asc_dist.inference.predictor import STEP, load
+    from asc_dist.inference.predictor import load
+    from asc_dist.inference.steps import STEP
 
-    predictor, found = load(model, trust_code=trust_code), recordings.find(audio)
+    predictor, found = load(model, trust_code=trust_code, min_confidence=min_confidence), recordings.find(audio)
     style: printing.Style = "json" if as_json else "csv" if as_csv else "table"
-    if failed := printing.predictions(predictor, found, style, top, STEP if timeline and step is None else step):
+    step = STEP if (timeline or to) and step is None else step
+    with ExitStack() as stack:
+        updates = predictor.stream(found, step)
+        if to:
+            from asc_dist.workflows.timeline import TimelineFolder
+
+            updates = stack.enter_context(closing(TimelineFolder(to.expanduser(), found).saving(predictor, updates)))
+        failed = printing.predictions(predictor, found, updates, style, top, step is not None)
+    if failed:
         say(f"{failed:,} of {len(found):,} file(s) could not be read.")
         raise Exit(1)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # they import pyarrow and PyAV, which `status` can do without
     from asc_dist.audio import Source
+    from asc_dist.audio.scan import Scan
     from asc_dist.data.clip import Clip
 
 
@@ -21,15 +22,28 @@ def has_seen(seen_hashes: set[int], clip: "Clip") -> bool:
     return not seen_hashes.isdisjoint(_hashes([*_names(clip), *spellings]))
 
 
-def hashes_of_audio(source: "Source") -> set[int]:
-    """A model trained on this file, or on a part of it, if its hashes hold any of these. It decodes the file."""
-    from asc_dist.audio import Segment
-    from asc_dist.audio.measure import digest_of, measure
+def hashes_of_audio(source: "Source", scan: "Scan | None" = None) -> set[int]:
+    """A model trained on this file, or on a part of it, if its hashes hold any of these.
 
-    if isinstance(source, Segment):  # a copy names a recording after its digest
-        return _hashes([f"audio {source.path.stem}"])
-    samples = measure(source).samples_digest
-    return _hashes([f"samples {samples}", f"audio {digest_of(source)}"])
+    Without a finished `scan`, it decodes the file.
+    """
+    from asc_dist.audio.measure import measure
+
+    return hashes_of_file(source) | hashes_of_samples((scan or measure(source)).samples_digest)
+
+
+def hashes_of_file(source: "Source") -> set[int]:
+    from asc_dist.audio.files import Samples, Segment
+    from asc_dist.audio.measure import digest_of
+
+    if isinstance(source, Samples):
+        return set()
+    # A copy names a recording after its digest.
+    return _hashes([f"audio {source.path.stem if isinstance(source, Segment) else digest_of(source)}"])
+
+
+def hashes_of_samples(digest: str) -> set[int]:
+    return _hashes([f"samples {digest}"])
 
 
 def _names(clip: "Clip") -> list[str]:

@@ -1,13 +1,14 @@
 """Takes recordings through every member, a group at a time, computing whatever they share once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asc_dist.audio import AudioError
+from asc_dist.audio.scan import Scan
 from asc_dist.data.clip import Clip
 from asc_dist.data.seen import hashes_of_audio
 from asc_dist.engine.score import CropScores, encode_clips, score_clips, score_encoded
@@ -19,6 +20,7 @@ from asc_dist.features.crops import Spectrograms, crop_times
 from asc_dist.features.waveform import front_end_for
 from asc_dist.inference.members import front_end_key, tagger_key
 from asc_dist.inference.recordings import Recording
+from asc_dist.inference.steps import mean_between
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Combine
@@ -27,6 +29,7 @@ from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
 
 GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
+ROUNDING_SECONDS = 1e-6
 MayVote = Callable[[int, Member], bool]
 
 
@@ -47,13 +50,20 @@ class Crops:
 
     def between(self, edges: np.ndarray) -> Vote:
         """A row for each step. Within a step, a crop counts by the time that it spends there."""
-        firsts, lasts = np.searchsorted(self.ends, edges[:-1], "right"), np.searchsorted(self.starts, edges[1:])
-        rows, novelty = np.empty((len(firsts), len(self.classes))), np.empty(len(firsts))
-        for step, near in enumerate(map(slice, firsts, lasts)):
-            overlap = np.minimum(self.ends[near], edges[step + 1]) - np.maximum(self.starts[near], edges[step])
-            rows[step] = overlap @ self.probabilities[near] / overlap.sum()
-            novelty[step] = overlap @ self.novelty[near] / overlap.sum()
+        rows, novelty = (mean_between(edges, self.starts, self.ends, x) for x in (self.probabilities, self.novelty))
         return Vote(self.classes, rows, novelty=novelty)
+
+    def only(self, kept: np.ndarray) -> "Crops":
+        """Without embeddings, which would fill the memory over a long recording."""
+        arrays = {name: array[kept] for name, array in self._arrays().items()}
+        return Crops(self.classes, **arrays | {"embeddings": np.empty((kept.sum(), 0))})
+
+    def followed_by(self, later: "Crops") -> "Crops":
+        arrays = {name: np.concatenate([array, getattr(later, name)]) for name, array in self._arrays().items()}
+        return Crops(self.classes, **arrays)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "classes"}
 
 
 @dataclass
@@ -66,6 +76,7 @@ class Votes:
     calibration: Calibration | None = None
     members: list[Crops] = field(default_factory=list)
     trained_on: bool = False  # by any member. Not looked up where the caller chooses who may vote.
+    scan: Scan = field(default_factory=Scan)  # the same
 
     def whole(self, classes: list[str], scored: Clip | None = None) -> np.ndarray:
         """(classes,). For a clip that is `scored`, the calibration leaves out the labels of its location."""
@@ -81,6 +92,23 @@ class Votes:
 
     def _calibrated(self, evidence: Evidence) -> np.ndarray:
         return (self.calibration(evidence) if self.calibration else evidence.probabilities).float().numpy()
+
+    def moved(self, seconds: float) -> "Votes":
+        """Of a part that begins so long into its recording."""
+        members = [replace(crops, starts=crops.starts + seconds, ends=crops.ends + seconds) for crops in self.members]
+        return replace(self, members=members)
+
+    def starting(self, start: float, end: float) -> "Votes":
+        """With the crops that begin from `start` on and before `end`."""
+        times = [crops.starts + ROUNDING_SECONDS for crops in self.members]
+        return replace(self, members=[c.only((start <= t) & (t < end)) for c, t in zip(self.members, times)])
+
+    def after(self, seconds: float) -> "Votes":
+        """With the crops that end later."""
+        return replace(self, members=[crops.only(crops.ends > seconds) for crops in self.members])
+
+    def followed_by(self, later: "Votes") -> "Votes":
+        return replace(later, members=[own.followed_by(more) for own, more in zip(self.members, later.members)])
 
 
 @dataclass(frozen=True)
@@ -118,6 +146,9 @@ class Pipeline:
         # On the CPU, as the feature cache computes them.
         self.front_ends = {key: front_end_for(features) for key, features in settings.items()}
 
+    def has_seen(self, hashes: set[int]) -> bool:
+        return any(not member.classifier.seen_hashes.isdisjoint(hashes) for member in self.members)
+
     def votes(self, recordings: Sequence[Recording], may_vote: MayVote | None = None) -> Iterator[Votes | AudioError]:
         """In order. `may_vote` is asked about each recording, by its index, and each member."""
         threads = granted_cpus()
@@ -136,11 +167,12 @@ class Pipeline:
         return [result.votes if isinstance(result, _Decoded) else result for result in results]
 
     def _decode(self, recording: Recording, recognise: bool) -> _Decoded | AudioError:
-        log_mel, votes = {}, Votes(recording.name, 0, self.members[0].combine, self.members[0].calibration)
+        log_mel: dict[str, Tensor] = {}
+        votes = Votes(recording.name, 0, self.members[0].combine, self.members[0].calibration)
 
         def timed(rate: int) -> Iterator[np.ndarray]:
             samples = 0
-            for block in recording.blocks(rate):
+            for block in recording.blocks(rate, votes.scan if recognise and not log_mel else None):
                 samples += len(block)
                 yield block
             votes.seconds = samples / rate
@@ -148,10 +180,10 @@ class Pipeline:
         try:
             for key, front_end in self.front_ends.items():
                 log_mel[key] = front_end.spectrogram(timed(front_end.settings.sample_rate))
-            hashes = hashes_of_audio(recording.open()) if recognise else set()
+            hashes = hashes_of_audio(recording.open(), votes.scan) if recognise else set()
         except AudioError as error:
             return AudioError(error.reason, recording.name)
-        votes.trained_on = any(not member.classifier.seen_hashes.isdisjoint(hashes) for member in self.members)
+        votes.trained_on = self.has_seen(hashes)
         return _Decoded(recording, log_mel, votes)
 
 

@@ -2,25 +2,33 @@
 
 import io
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from datetime import datetime
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import soundfile
 from numpy.typing import ArrayLike
 
 from asc_dist import audio
-from asc_dist.audio import AudioError, Segment, Source
+from asc_dist.audio import AudioError, Segment
+from asc_dist.audio.clock import start_time
 from asc_dist.audio.completeness import stated_seconds
-from asc_dist.audio.files import open_file
-from asc_dist.data.copy import MANIFEST, UNFINISHED, Copy
+from asc_dist.audio.decode import Block, decode
+from asc_dist.audio.files import Samples, open_file
+from asc_dist.audio.pipe import Pipe
+from asc_dist.audio.scan import Scan
 from asc_dist.errors import UserError
 
-MOST_HOURS = 6  # a recording's spectrogram is held whole
+if TYPE_CHECKING:  # it imports pyarrow, which takes longer than an ONNX file does to answer
+    from asc_dist.data.copy import Copy
+
+LONG_SECONDS = 600  # a longer recording is scored a part at a time
+MOST_HOURS = 6  # where a recording's spectrogram is held whole
+AT_A_TIME = 1024  # recordings that are sorted into long and short
 MOST_CHANNELS = 64
 LOUDEST_FLOAT = 16  # filters and mixing overshoot 1, though not by 24 dB
 _TOO_LONG = f"is longer than the limit of {MOST_HOURS} hours. Cut it into parts"
@@ -34,32 +42,54 @@ class Recording:
     name: str
     open: Callable[[], audio.Source]
     seconds: float  # a generous guess, which decides how many are held at once
+    pipe: Pipe | None = None
+    time: datetime | None = None  # at which it began
 
     @classmethod
     def of(cls, sound: Audio, sample_rate: int | None = None) -> "Recording":
         """A file, or samples with their rate."""
         if not isinstance(sound, str | os.PathLike):
-            return cls("The array", partial(_encode, np.asarray(sound), sample_rate), 0)
+            return cls("The array", cache(partial(_encode, np.asarray(sound), sample_rate)), 0)
         if sample_rate is not None:
             raise UserError(f"sample_rate is for arrays, and {sound} states its own. Leave it out.")
         path = Path(sound).expanduser()
-        if str(sound) == "-" or path.is_fifo():  # read once, though each front end decodes it
-            content = sys.stdin.buffer.read() if str(sound) == "-" else path.read_bytes()
-            return cls(str(sound), lambda: content, len(content) / _BYTES_PER_SECOND)
-        return cls(str(path), lambda: path, path.stat().st_size / _BYTES_PER_SECOND if path.is_file() else 0)
+        if str(sound) == "-" or path.is_fifo():
+            pipe = Pipe(None if str(sound) == "-" else path)
+            return cls(str(sound), lambda: pipe.saved, 0, pipe, start_time(path.name))
+        seconds = path.stat().st_size / _BYTES_PER_SECOND if path.is_file() else 0
+        return cls(str(path), lambda: path, seconds, None, start_time(path.name))
 
-    def blocks(self, sample_rate: int) -> Iterator[np.ndarray]:
+    @cached_property
+    def stated_seconds(self) -> float:
+        """By its header, or 0 where that can't be trusted. Whatever is wrong with a file, decoding explains it."""
+        source = self.open()
+        if isinstance(source, Segment):
+            return source.end - source.start
+        if not isinstance(source, Samples):
+            with suppress(OSError), open_file(source) as file:
+                return stated_seconds(file)
+        return 0
+
+    @property
+    def is_long(self) -> bool:
+        return self.pipe is not None or (self.stated_seconds or self.seconds) > LONG_SECONDS
+
+    def decoded(self, *, live: bool = False) -> Iterator[Block]:
+        """At its own sample rate. A pipe that is read `live` can't be read again."""
+        return self.pipe.as_it_arrives() if live and self.pipe else decode(self.open())
+
+    def blocks(self, sample_rate: int, scan: Scan | None = None) -> Iterator[np.ndarray]:
         """`audio.blocks`, within the limit on length."""
-        source, left = self.open(), MOST_HOURS * 3600 * sample_rate
-        if _stated_seconds(source) > MOST_HOURS * 3600:
+        left = MOST_HOURS * 3600 * sample_rate
+        if self.stated_seconds > MOST_HOURS * 3600:
             raise AudioError(_TOO_LONG)
-        for block in audio.blocks(source, sample_rate):
+        for block in audio.resampled(scan.through(self.decoded()) if scan else self.decoded(), sample_rate):
             if (left := left - len(block)) < 0:
                 raise AudioError(_TOO_LONG)
             yield block
 
 
-def in_copy(copy: Copy) -> list[Recording]:
+def in_copy(copy: "Copy") -> list[Recording]:
     return [Recording(clip.filename, partial(copy.audio, i), clip.seconds) for i, clip in enumerate(copy.clips)]
 
 
@@ -69,22 +99,16 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[Recording]:
     for path in (Path(path).expanduser() for path in paths):
         if not path.is_dir():
             found.append(Recording.of(path))
-        elif (path / MANIFEST).exists() or (path / UNFINISHED).exists():
+            continue
+        from asc_dist.data.copy import MANIFEST, UNFINISHED, Copy
+
+        if (path / MANIFEST).exists() or (path / UNFINISHED).exists():
             found += in_copy(Copy(path))
         elif files := audio.find(path):
             found += map(Recording.of, files)
         else:
             raise UserError(f"There is no audio file in {path} or below it. The model comes first, then the audio.")
     return found
-
-
-def _stated_seconds(source: Source) -> float:
-    """Whatever is wrong with a file, decoding explains it."""
-    if isinstance(source, Segment):
-        return source.end - source.start
-    with suppress(OSError), open_file(source) as file:
-        return stated_seconds(file)
-    return 0
 
 
 def _encode(samples: np.ndarray, sample_rate: int | None) -> bytes:
@@ -101,13 +125,13 @@ def _encode(samples: np.ndarray, sample_rate: int | None) -> bytes:
     subtype = "FLOAT" if samples.dtype.kind == "f" else {"int16": "PCM_16", "int32": "PCM_32"}.get(samples.dtype.name)
     if not subtype:
         raise UserError(f"The array holds {samples.dtype}. Give floats in [-1, 1], int16 or int32.")
-    if len(samples) > MOST_HOURS * 3600 * sample_rate:
-        raise AudioError(_TOO_LONG)
     if subtype == "FLOAT" and samples.size and LOUDEST_FLOAT < (peak := max(samples.max(), -samples.min())) < np.inf:
         raise UserError(
             f"The array's floats reach {peak:,.0f}, and must lie in [-1, 1]. "
             "If they were read as 16-bit integers, divide them by 32768 or give them as int16."
         )
+    import soundfile
+
     file = io.BytesIO()
     samples = samples.astype(np.float32, copy=False) if subtype == "FLOAT" else samples
     soundfile.write(file, samples, int(sample_rate), subtype, format="RF64")

@@ -43,11 +43,24 @@ class Stem(nn.Conv2d):
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else crops.dtype
         weight = torch.cat([F.pad(self.weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]).to(dtype)
         padded = F.pad(crops[:, 0].to(dtype), (7, 7 + crops.shape[3] % 2, 1, 1))
+        if not torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling() and dtype == torch.float32:
+            return _largest_of_eight(padded, weight, self.bias.repeat(4))
         windows = padded.unfold(1, 8, 2).unfold(2, 4, 2)
         patches = windows.permute(0, 3, 4, 1, 2).reshape(len(crops), 32, -1)
         bias = self.bias.repeat(4).view(8, 32).to(dtype)
         pooled, _ = maxout(patches, weight.reshape(8, 32, 32), bias, weight.requires_grad or bias.requires_grad)
         return pooled.unflatten(1, windows.shape[1:3]).permute(0, 3, 1, 2)
+
+
+def _largest_of_eight(padded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The stem where no winner has to be remembered, and oneDNN is twice as fast as a matrix product.
+
+    A window's eight bands are its channels. One crop at a time, so that the candidates stay in the cache.
+    """
+    columns = padded.unfold(1, 8, 2).contiguous().permute(0, 3, 1, 2)
+    kernels = weight.transpose(1, 2).contiguous(memory_format=torch.channels_last)
+    candidates = (F.conv2d(crop, kernels, bias, (1, 2)).permute(0, 2, 3, 1) for crop in columns.split(1))
+    return torch.cat([each.unflatten(3, (8, -1)).amax(3) for each in candidates]).permute(0, 3, 1, 2)
 
 
 class CBAM(nn.Module):

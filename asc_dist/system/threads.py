@@ -1,10 +1,12 @@
 """Shares small jobs among the cores."""
 
-from collections.abc import Callable, Generator
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from queue import Empty, Queue
+from threading import Thread
 from typing import TypeVar
-
-import torch
 
 JOBS_PER_THREAD = 16  # queued at once
 T = TypeVar("T")
@@ -15,11 +17,58 @@ def in_threads(compute: Callable[[int], T], count: int, threads: int) -> Generat
     if threads == 1:
         yield from map(compute, range(count))
         return
-    before, step = torch.get_num_threads(), threads * JOBS_PER_THREAD
+    step = threads * JOBS_PER_THREAD
+    with _one_torch_thread(), ThreadPoolExecutor(threads) as pool:
+        for first in range(0, count, step):
+            yield from pool.map(compute, range(first, min(count, first + step)))
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    if not (torch := sys.modules.get("torch")):  # an ONNX file runs without it
+        yield
+        return
+    before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(threads) as pool:
-            for first in range(0, count, step):
-                yield from pool.map(compute, range(first, min(count, first + step)))
+        yield
     finally:
         torch.set_num_threads(before)
+
+
+class ReadAhead(Iterator[T]):
+    """Takes up to `most` items ahead of their use, in a thread. An error is raised in its turn."""
+
+    def __init__(self, items: Iterable[T], most: int) -> None:
+        self._queue: Queue[T | BaseException] = Queue(most)
+        self._closed = False
+        # A daemon, since it may be waiting for a pipe when the program ends.
+        Thread(target=self._read, args=[items], daemon=True).start()
+
+    @property
+    def ready(self) -> bool:
+        """Whether `next` would return at once."""
+        return not self._queue.empty()
+
+    def __next__(self) -> T:
+        item = StopIteration() if self._closed else self._queue.get()
+        if isinstance(item, BaseException):
+            self._closed = True
+            raise item
+        return item
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(Empty):
+            while True:
+                self._queue.get_nowait()
+
+    def _read(self, items: Iterable[T]) -> None:
+        try:
+            for item in items:
+                self._queue.put(item)
+                if self._closed:
+                    return
+            self._queue.put(StopIteration())
+        except BaseException as error:
+            self._queue.put(error)

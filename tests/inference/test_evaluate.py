@@ -95,7 +95,7 @@ def test_predict_marks_audio_that_a_member_trained_on_in_any_lossless_container(
     lines = command("predict", fold, *files, "--json").stdout.splitlines()
     assert [json.loads(line)["trained_on"] for line in lines] == [True, True, False]
     lines = command("predict", fold, *files, "--timeline").stdout.splitlines()
-    assert [line.endswith("(trained on)") for line in lines] == [True, True, False]
+    assert [line.endswith("(trained on)") for line in lines[::2]] == [True, True, False]
     assert command("predict", fold, *files, "--csv").stderr.count("trained on this audio") == 2
     assert asc_dist.load(toy_run.path).predict(new).trained_on
 

@@ -44,7 +44,7 @@ def values(prediction):
 def test_the_command_the_api_and_training_agree(command, fold, model, toy_data):
     scores, lines = Scores.read(fold / SCORES), lines_of(command("predict", fold, toy_data, "--json"))
     assert [line["file"] for line in lines] == [clip.filename for clip in scores.clips]
-    assert all(list(line) == ["file", "label", "probabilities", "trained_on"] for line in lines)
+    assert all(list(line) == ["file", "label", "probabilities", "trained_on", "unknown"] for line in lines)
     assert [line["label"] for line in lines] == [CLASSES[k] for k in scores.probabilities.argmax(1)]
     printed = [[line["probabilities"][name] for name in scores.classes] for line in lines]
     np.testing.assert_allclose(printed, scores.probabilities, atol=1e-5)
@@ -92,9 +92,25 @@ def test_formats_rates_channels_and_arrays_give_the_same_answer(model, sounds, t
 
 
 @pytest.mark.parametrize("samples", [1, 100, 3 * RATE + 1])
-def test_silence_of_any_length_has_probabilities(model, samples):
+def test_silence_of_any_length_is_unknown_and_has_probabilities(model, samples):
     (step,) = model.timeline(np.zeros(samples), RATE)
     assert sum(values(step)) == pytest.approx(1) and step.end == samples / RATE
+    assert step.unknown and model.threshold is None
+
+
+def test_the_threshold_is_the_ensembles_unless_it_is_moved(command, toy_run, sounds):
+    model = asc_dist.load(toy_run.path)
+    assert model.threshold == json.loads((toy_run.ensemble / "ensemble.json").read_text())["threshold"]
+    found = model.predict(sounds[0])
+    sure = found.top(1)[0][1]
+    assert not found.unknown and found.tags is None
+    assert not asc_dist.load(toy_run.path, min_confidence=sure - 1e-4).predict(sounds[0]).unknown
+    doubtful = "predict", toy_run.path, sounds[0], "--min-confidence", 1
+    (line,) = lines_of(command(*doubtful, "--json"))
+    assert line["unknown"] is True and line["label"] == "bus"
+    assert command(*doubtful).stdout.split()[1:4] == ["unknown", f"{sure:.1%}", "bus"]
+    result = command(*doubtful, "--csv")
+    assert result.stdout.startswith("file,label,bus,park,tram\n") and "1 row(s) are unknown" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -118,8 +134,8 @@ def test_a_timeline_follows_the_scenes(command, fold, sounds, tmp_path):
     steps = lines_of(command("predict", fold, walk, "--json", "--step", 1))
     assert [step["label"] for step in steps] == ["bus", "bus", "tram", "tram", "tram", "park"]
     assert [(step["start"], step["end"]) for step in steps] == [*((s, s + 1) for s in range(5)), (5, 5.9)]
-    rows = [row.split() for row in command("predict", fold, walk, "--step", 1).stdout.splitlines()]
-    assert len(rows) == 3 and rows[1][1:4] == ["0:00:02.0", "to", "0:00:05.0"] and rows[1][5] == "tram"
+    _, *rows = (row.split() for row in command("predict", fold, walk, "--step", 1).stdout.splitlines())
+    assert len(rows) == 3 and rows[1][:3] == ["0:00:02.0", "to", "0:00:05.0"] and rows[1][4] == "tram"
     assert "0.1 or more" in command("predict", fold, walk, "--step", 0).stderr
 
 
@@ -133,11 +149,11 @@ def test_unreadable_files_are_reported_and_the_rest_go_on(command, fold, sounds,
     assert "b.wav is truncated" in result.stderr and "gone.wav is missing" in result.stderr
 
 
-def test_a_recording_past_the_limit_is_refused_before_it_is_decoded(model, tmp_path, monkeypatch):
+def test_a_recording_too_long_to_embed_is_refused_before_it_is_decoded(model, tmp_path, monkeypatch):
     soundfile.write(tmp_path / "long.wav", np.zeros(recordings.MOST_HOURS * 3600 + 1), 1)
-    monkeypatch.delattr(recordings.audio, "blocks")
+    monkeypatch.delattr(recordings, "decode")
     with pytest.raises(asc_dist.UserError, match=r"long\.wav is longer than the limit of 6 hours"):
-        model.predict(tmp_path / "long.wav")
+        model.embed(tmp_path / "long.wav")
 
 
 def test_awkward_file_names_stay_text(command, fold, sounds, tmp_path, monkeypatch):
@@ -156,6 +172,7 @@ def test_mistakes_on_the_command_line(command, fold, sounds, tmp_path):
         (sounds[0], fold): "0-0-a.wav is audio, not a model",
         (fold, tmp_path): "no audio file",
         (fold, sounds[0], "--json", "--csv"): "Choose one",
+        (fold, sounds[0], "--min-confidence", 80): "from 0 to 1",
     }.items():
         result = command("predict", *arguments)
         assert result.returncode == 1 and message in result.stderr and not result.stdout

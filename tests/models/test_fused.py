@@ -47,6 +47,14 @@ def test_stem_breaks_ties_between_different_patches_as_its_three_layers_do(size)
     torch.testing.assert_close(output_and_gradients(stem(crops), parameters), output_and_gradients(stock, parameters))
 
 
+@pytest.mark.parametrize("size", [(16, 31), (128, 250), (6, 1)])
+def test_stem_scores_as_its_three_layers_do(size):
+    stem, crops = Stem(), torch.randn(3, 1, *size)
+    with torch.no_grad():
+        halves = F.conv2d(crops, stem.weight, stem.bias, padding=(1, 7)).chunk(2, 1)
+        torch.testing.assert_close(stem(crops), F.max_pool2d(torch.maximum(*halves), 2, ceil_mode=True))
+
+
 def test_stem_in_bfloat16_over_several_chunks_and_with_a_gradient_for_its_input():
     stem, crops = Stem(), few_values(5, 1, 64, 101).float()
     stem.load_state_dict({"weight": few_values(64, 1, 7, 3), "bias": few_values(64)})

@@ -114,7 +114,11 @@ class _SharedMax(torch.autograd.Function):
 
 
 def _shared_max(grid: Tensor, dims: tuple[int, ...]) -> Tensor:
-    return _SharedMax.apply(_widen(grid), dims) if _training_on_cpu(grid) else grid.amax(dims, keepdim=True)
+    if _training_on_cpu(grid):
+        return _SharedMax.apply(_widen(grid), dims)
+    if grid.is_cpu and not torch.compiler.is_compiling():  # the outermost first, as whole rows are compared fastest
+        return reduce(lambda partial, dim: partial.amax(dim, keepdim=True), sorted(dims), grid)
+    return grid.amax(dims, keepdim=True)
 
 
 def max_feature_map(x: Tensor) -> Tensor:

@@ -1,0 +1,71 @@
+"""Whole `predict` commands against onnxruntime on our own export."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from benchmarks.speed.bench import ASC_DIST, RATE, Bench, Result, Word, watch
+from benchmarks.speed.rows import OURS, Row
+
+FILES, HOURS = 600, 24
+# The few lines that the manual gives, with one session for all files. It imports nothing of ours.
+ONNXRUNTIME = """
+import json, pathlib, sys, onnxruntime, soundfile
+session = onnxruntime.InferenceSession(sys.argv[1])
+classes, audio = json.loads(session.get_modelmeta().custom_metadata_map["classes"]), pathlib.Path(sys.argv[2])
+for file in sorted(audio.iterdir()) if audio.is_dir() else [audio]:
+    samples, _ = soundfile.read(file, dtype="float32", always_2d=True)
+    print(file, classes[session.run(None, {"waveform": samples.mean(1)[None]})[0].argmax()])
+"""
+
+
+def _watched(*command: Word) -> Result:
+    start = time.perf_counter()
+    _, peak = watch(command)
+    return Result(time.perf_counter() - start, peak)
+
+
+def _quick(*command: Word) -> Result:
+    """Too short to watch and time at once."""
+    start = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return Result(time.perf_counter() - start, watch(command)[1])
+
+
+def predict(bench: Bench) -> Iterator[Row]:
+    fold, exported, folder = bench.finished("lcnn"), bench.work / "lcnn.onnx", bench.work / "predict"
+    watch([*ASC_DIST, "export", fold, "--to", exported])
+    sources = sorted((bench.data.parent / "audio").iterdir())
+    folder.mkdir(exist_ok=True)
+    for number in range(FILES):
+        if not (file := folder / f"{number}.wav").exists():
+            file.hardlink_to(sources[number % len(sources)])
+
+    def contenders(
+        timer: Callable[..., Result], audio: Path, models: dict[str, Path]
+    ) -> dict[str, Callable[[], Result]]:
+        ours = {name: partial(timer, *ASC_DIST, "predict", model, audio) for name, model in models.items()}
+        return ours | {"onnxruntime": partial(timer, sys.executable, "-c", ONNXRUNTIME, exported, audio)}
+
+    many = contenders(_watched, folder, {OURS: fold, "asc-dist, from the ONNX file": exported})
+    yield Row(f"`predict`, {FILES} WAV files, one LCNN", "s", many)
+    one = contenders(_quick, sources[0], {OURS: exported, "asc-dist, from the fold": fold})
+    yield Row("`predict`, one file, from an ONNX file", "s", one)
+
+
+def timeline(bench: Bench) -> Iterator[Row]:
+    """Its point is the memory, which must not grow with the length."""
+    fold, noise = bench.finished("fast"), np.random.default_rng(0).integers(-8, 8, 60 * RATE, np.int16) * 256
+    for hours in (1, HOURS):
+        if not (path := bench.work / f"{hours}h.flac").exists():
+            with soundfile.SoundFile(path, "w", RATE, 1, "PCM_S8") as file:
+                for _ in range(60 * hours):
+                    file.write(noise)
+        command = partial(_watched, *ASC_DIST, "predict", fold, path, "--timeline")
+        yield Row(f"`predict --timeline`, {hours} h, one fold of `fast`", "s", {OURS: command}, 1)
