@@ -111,8 +111,10 @@ def coverage(curve: Coverage, mark: tuple[float, float] | None) -> Figure:
     shown = np.unique(np.linspace(count // 20, count - 1, MOST_CURVE_POINTS).astype(int))
     axes.plot(100 * curve.answered[shown], 100 * curve.accuracy[shown], color=ACCENT, clip_on=False)
     if mark:
-        axes.plot(*np.multiply(100, mark), "o", color=INK, markersize=4, clip_on=False, label="threshold")
-        axes.legend(loc="lower left")
+        axes.plot(*np.multiply(100, mark), "o", color=INK, markersize=4, clip_on=False)
+        axes.annotate(
+            "threshold", (100 * mark[0], 100 * mark[1]), (-4, -5), textcoords="offset points", ha="right", va="top"
+        )
     floor = max(0, min(90, 100 * curve.accuracy[shown].min() - 5))
     axes.set(xlabel="Clips answered (%)", ylabel="Answers that are right (%)", xlim=(0, 100), ylim=(floor, 100))
     return figure

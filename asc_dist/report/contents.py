@@ -86,9 +86,10 @@ def _in_short(result: Result) -> list[str]:
         return []
     value, low, high = estimate(result.outcomes)
     unmet = "files" if is_by_file(result.clips) else "locations"
+    chance = 1 / len(np.unique(result.items[1]))
     return [
-        f"On {unmet} that it never trained on, it names the right class {value:.0%} of the time, as a mean over classes "
-        f"(probably between {low:.0%} and {high:.0%}). Guessing would give {1 / len(np.unique(result.items[1])):.0%}."
+        f"On {unmet} that it never trained on, it names the right class {value:.0%} of the time, as a mean over "
+        f"classes (probably between {low:.0%} and {high:.0%}). Guessing would give {chance:.0%}."
     ]
 
 

@@ -14,7 +14,7 @@ from asc_dist.recipe.schema import Features
 # MP3 is the one compressed format that every browser plays.
 RATE, BITS_PER_SECOND, MOST_SECONDS = 32_000, 64_000, 10
 LOUD, LEAST_GAIN, MOST_GAIN = 0.5, 2, 1000  # as amplitudes
-SHOWN_DECIBELS = 70
+LEAST_DECIBELS, MOST_DECIBELS = 30, 70  # that a picture's colours span
 PICTURE = Features(sample_rate=RATE, bands=128, fft=2048, window=1024, window_shape="hann", hop=640)
 
 
@@ -59,5 +59,6 @@ def _mp3(samples: np.ndarray) -> bytes:
 def _spectrogram(samples: np.ndarray) -> bytes:
     decibels = FrontEnd(PICTURE).spectrogram([samples]).numpy().T * (DECIBELS / STEPS_PER_UNIT)
     top, file = max(decibels.max(), 0), io.BytesIO()  # so that silence is dark
-    imsave(file, decibels, top - SHOWN_DECIBELS, top, "magma", "jpeg", "lower", pil_kwargs={"quality": 80})
+    floor = np.clip(np.quantile(decibels, 0.02), top - MOST_DECIBELS, top - LEAST_DECIBELS)
+    imsave(file, decibels, floor, top, "magma", "jpeg", "lower", pil_kwargs={"quality": 80})
     return file.getvalue()
