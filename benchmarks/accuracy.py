@@ -31,7 +31,7 @@ RATE = 44100
 Change = Callable[[int, np.ndarray], np.ndarray]  # a clip's number and samples -> other samples
 
 
-def without_fold_1(data: Copy, to: Path) -> Copy:
+def without_fold(data: Copy, number: int, to: Path) -> Copy:
     to.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{to}.lock"), tempfile.TemporaryDirectory() as scratch:
         if (to / "copy.json").exists():
@@ -40,11 +40,11 @@ def without_fold_1(data: Copy, to: Path) -> Copy:
             writer = csv.writer(file)
             writer.writerow(["filename", "label", "location", "fold"])
             for clip in data.clips:
-                if clip.fold and clip.fold > 1:
+                if clip.fold and clip.fold != number:
                     Path(scratch, name := clip.digest + Path(clip.filename).suffix).write_bytes(
                         data.content(clip.digest)
                     )
-                    writer.writerow([name, clip.label, clip.location, clip.fold - 1])
+                    writer.writerow([name, clip.label, clip.location, clip.fold - (clip.fold > number)])
         return asc_dist.prepare(table, to)
 
 
@@ -67,7 +67,7 @@ def rescored(run: Run, data: Copy, change: Change) -> Scores:
         return Recording.of(change(number, audio.read(data.audio(number), RATE)), RATE).open()
 
     found = [Recording(clip.filename, partial(changed, numbers[clip.filename]), clip.seconds) for clip in scores.clips]
-    rows = score(asc_dist.load(run.path), found, lambda i, member: not member.trained_on(scores.clips[i]))
+    rows = score(asc_dist.load(run.path), found, lambda i, member: not member.trained_on(scores.clips[i]), scores.clips)
     return replace(scores, probabilities=rows)
 
 
@@ -88,7 +88,7 @@ def main() -> None:
     arguments = parser.parse_args()
     data = Copy(arguments.data)
     if arguments.validation:
-        data = without_fold_1(data, arguments.out.parent / f"{arguments.data.name}-validation")
+        data = without_fold(data, 1, arguments.out.parent / f"{arguments.data.name}-validation")
     runs = asc_dist.cross_validate(
         arguments.recipe, data=data.path, out=arguments.out, overrides=arguments.set, seeds=arguments.seeds
     )

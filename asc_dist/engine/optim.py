@@ -39,10 +39,14 @@ class Schedule:
 
     @property
     def epochs(self) -> int:
-        """If automatic, eight times the clips get half the epochs: 200 for 1,000 clips, and 83 for 14,000."""
+        """If automatic, eight times the clips get half the epochs: 200 for 1,000 clips, and 83 for 14,000.
+
+        Muon needs half as many.
+        """
         if self.settings.epochs != "auto":
             return self.settings.epochs
-        return min(round(AUTO_SCALE / math.cbrt(self.per_epoch * self.settings.batch_size)), AUTO_MOST)
+        epochs = min(round(AUTO_SCALE / math.cbrt(self.per_epoch * self.settings.batch_size)), AUTO_MOST)
+        return math.ceil(epochs / 2) if self.settings.optimiser == "muon" else epochs
 
     @property
     def steps(self) -> int:
