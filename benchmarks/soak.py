@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py [--kills 50] [--out DIR]
 
-It trains the LCNN on a few synthetic scenes, with a checkpoint after every step. Every third kill is aimed at a save,
-and the others come at a random moment. Exits 1 unless the weights equal those of a run that was left alone.
+It trains the LCNN on a few synthetic scenes, with a checkpoint after every step. The kills are spread evenly over the
+run. Every third is aimed at a save, and some of the rest come during start-up. Exits 1 unless the weights equal those of a run that was left alone.
 """
 
 import argparse
@@ -21,6 +21,8 @@ from asc_dist.engine import checkpoint
 from asc_dist.runs.folder import MODEL, FoldFolder, Run
 from asc_dist.system import tensor_file
 from asc_dist.workflows.demo import SETTINGS
+
+STEPS_PER_EPOCH = 10
 
 
 def start(data: Path, run: Path, epochs: int) -> subprocess.Popen[bytes]:
@@ -41,8 +43,10 @@ def require(condition: bool, otherwise: str) -> None:
         sys.exit(f"FAILED: {otherwise}.")
 
 
-def kill_once(fold: FoldFolder, process: subprocess.Popen[bytes], chance: random.Random, *, aimed: bool) -> bool:
-    """Returns whether that left a checkpoint half written."""
+def kill_once(
+    fold: FoldFolder, process: subprocess.Popen[bytes], chance: random.Random, step: int, *, aimed: bool
+) -> bool:
+    """At `step` or soon after, unless it is during start-up. Returns whether that left a checkpoint half written."""
 
     def saving() -> bool:
         return any(fold.checkpoint.parent.glob(f".*.{process.pid}.partial"))
@@ -52,7 +56,10 @@ def kill_once(fold: FoldFolder, process: subprocess.Popen[bytes], chance: random
             time.sleep(chance.uniform(0, 4))
         else:
             wait_for(saving, process, 0.001)
-            time.sleep(chance.uniform(0, 0.15))
+            wait_for(
+                lambda: fold.log_file.exists() and len(fold.log_file.read_bytes().splitlines()) >= step, process, 0.005
+            )
+            time.sleep(chance.uniform(0, 0.05))
         if aimed:
             wait_for(saving, process, 0.0002)
         require(process.poll() is None, f"training ended by itself, with status {process.returncode}")
@@ -68,7 +75,8 @@ def soak(folder: Path, kills: int, seed: int) -> None:
     alone, killed = (Run(folder / name).fold(1) for name in ("alone", "killed"))
     chance, step, mid_save = random.Random(seed), 0, 0
     for kill in range(1, kills + 1):
-        mid_save += kill_once(killed, start(data, killed.run.path, epochs), chance, aimed=kill % 3 == 0)
+        target = (kill - 1) * STEPS_PER_EPOCH + chance.randrange(STEPS_PER_EPOCH)
+        mid_save += kill_once(killed, start(data, killed.run.path, epochs), chance, target, aimed=kill % 3 == 0)
         saved = tensor_file.read(killed.checkpoint, checkpoint.FORMAT)[1]["step"] if killed.checkpoint.exists() else 0
         logged = max((line["step"] for line in killed.log()), default=0)
         require(saved >= max(step, logged - 1), f"the checkpoint is at step {saved}, after {max(step, logged)}")

@@ -28,4 +28,4 @@ def users_own(reference: str) -> Any:
 
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
-        raise UserError(f"This needs {missing[0]}. In asc-dist's source folder, run: pip install '.[{extra}]'")
+        raise UserError(f"This needs the extra `{extra}`. Run: pip install {' '.join(missing)}")

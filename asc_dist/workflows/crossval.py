@@ -16,6 +16,7 @@ from asc_dist.engine.fold import train_planned
 from asc_dist.engine.warm_cache import warm_cache
 from asc_dist.ensemble.gather import gather
 from asc_dist.errors import Replaced, Stopped, UserError, listing
+from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import RUNS, FoldFolder, Run
 from asc_dist.runs.plan import Plan, make_plan, plan_fold
 from asc_dist.system.console import say
@@ -126,10 +127,17 @@ def _train(folds: Sequence[FoldFolder], workers: int, guards: list[Guard]) -> di
         return _check(guards) and not fold.live
 
     # This process must hold no memory on a GPU that a worker needs.
-    warm_cache(folds, taggers=workers == 1 or not hardware.training_gpus())
+    # A run's folds share their features, unless each builds on a model of its own.
+    firsts = {fold.run: fold for fold in reversed(folds)}.values()
+    own = [fold for fold in folds if fold in firsts or _builds_on_a_model(fold.recipe())]
+    warm_cache(own, taggers=workers == 1 or not hardware.training_gpus())
     if workers > 1:
         return local.train_side_by_side(folds, workers, wanted)
     return attempt_each(folds, lambda fold: train_planned(fold) if wanted(fold) else None)
+
+
+def _builds_on_a_model(recipe: Recipe) -> bool:
+    return bool(recipe.model.tagger or recipe.model.start_from or recipe.train.teacher)
 
 
 def _check(guards: list[Guard]) -> bool:

@@ -53,6 +53,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=1 if torch.cuda.is_available() else 3)
     parser.add_argument("--yardstick", type=Path, help="a folder with plain_loop.py and autrainer_loop.py to time too")
     parser.add_argument("--autrainer", type=Path, help="the Python of an environment that has autrainer")
+    parser.add_argument("--scenes", type=Path, help="a label table of real clips with folds, to time whole commands on")
     parser.add_argument("--work", type=Path, help="keep the synthetic data here, and reuse it")
     parser.add_argument("--json", type=Path, help="append every measurement to this JSON Lines file")
     options = parser.parse_args()
@@ -62,7 +63,7 @@ def main() -> None:
         parser.error("--autrainer needs --yardstick")
     print(f"{hardware()}\n\n| work | contender | median (range) | our lead | peak memory | note |\n{'| --- ' * 6}|")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench((options.work or Path(scratch)).absolute(), options.yardstick, options.autrainer)
+        bench = Bench((options.work or Path(scratch)).absolute(), options.yardstick, options.autrainer, options.scenes)
         bench.work.mkdir(parents=True, exist_ok=True)
         for row in (row for name in options.rows or ROWS for row in ROWS[name](bench)):
             results = measure(row, options.repeats)

@@ -1,8 +1,10 @@
 """Each job as a textbook would do it. Imports and the first call are never timed."""
 
+import csv
 import statistics
 import time
 import warnings
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -11,6 +13,8 @@ import soundfile
 import torch
 import torch.nn.functional as F
 import torchaudio
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -35,12 +39,28 @@ def plain_training(source: str, *settings: str, stock: bool = False) -> Figures:
     batch, bands, frames = recipe.train.batch_size, recipe.features.bands, recipe.features.crop_frames
     tagger_embedding = [torch.randn(batch, GUIDE, device=place)] if recipe.model.tagger else []
     model = getattr(plain_models, NETWORKS[recipe.model.name].__name__)(
-        CLASSES, bands, frames, *[GUIDE] * len(tagger_embedding)
+        CLASSES,
+        bands,
+        frames,
+        *[GUIDE] * len(tagger_embedding),
+        **recipe.model.model_dump(include={"regions"}, exclude_none=True),
     ).to(place)
     forward, bfloat16 = model, stock and native_bfloat16(place) and recipe.train.precision != "float32"
     if stock:
         torch.backends.cudnn.benchmark = True
         forward = torch.compile(model.to(memory_format=torch.channels_last), mode="reduce-overhead" if CUDA else None)
+    return _steps(model, forward, (batch, bands, frames), tagger_embedding, bfloat16=bfloat16)
+
+
+def _steps(
+    model: torch.nn.Module,
+    forward: Callable[..., torch.Tensor],
+    shape: tuple[int, int, int],
+    tagger_embedding: Sequence[torch.Tensor] = (),
+    *,
+    bfloat16: bool = False,
+) -> Figures:
+    (batch, bands, frames), place = shape, default_torch_device()
     optimiser = torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=1e-3, nesterov=True)
     crops, labels = torch.randn(batch, 1, bands, frames, device=place), torch.randint(CLASSES, [batch], device=place)
     warm, timed, seconds = (20, 100, []) if CUDA else (2, max(2, 96 // batch), [])
@@ -60,6 +80,44 @@ def plain_training(source: str, *settings: str, stock: bool = False) -> Figures:
 def stock_training(source: str, *settings: str) -> Figures:
     """With PyTorch's own switches: channels-last, bfloat16 where it is native, torch.compile, and our allocator."""
     return plain_training(source, *settings, stock=True)
+
+
+def _timm(source: str) -> torch.nn.Module:
+    """The same stages as the recipe keeps."""
+    import timm
+
+    settings = load(source).model
+    name = str(settings.backbone).removeprefix("timm/")
+    stages = range(round(len(timm.create_model(name).feature_info) * (settings.depth or 1)))
+    return timm.create_model(name, pretrained=True, features_only=True, in_chans=1, out_indices=stages)
+
+
+def plain_timm(source: str) -> Figures:
+    recipe, body = load(source), _timm(source)
+    head = torch.nn.Linear(body.feature_info.channels()[-1], CLASSES)
+    model = torch.nn.ModuleList([body, head]).to(default_torch_device())
+    shape = recipe.train.batch_size, recipe.features.bands, recipe.features.crop_frames
+    return _steps(model, lambda crops: head(body(crops)[-1].mean((2, 3))), shape)
+
+
+@torch.no_grad()
+def plain_probe(table: str) -> Figures:
+    """The frozen network runs once on each clip's three crops, and a logistic regression is fitted for each fold."""
+    with Path(table).open() as file:
+        rows, body, outputs = list(csv.DictReader(file)), _timm("probe").eval(), []
+    mel = torchaudio.transforms.MelSpectrogram(44_100, 4096, 3528, 1764)
+    for row in rows:
+        wave, rate = soundfile.read(Path(table).parent / row["filename"], dtype="float32", always_2d=True)
+        picture = (
+            mel(torchaudio.functional.resample(torch.from_numpy(wave.mean(1)), rate, 44_100)).clamp_min(1e-10).log()
+        )
+        crops = ((picture - picture.mean()) / picture.std()).unfold(1, 126, 62).transpose(0, 1)
+        outputs.append(torch.cat([maps.mean((0, 3)).flatten() for maps in body(crops[:, None])]).numpy())
+    model, folds = (
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        PredefinedSplit([int(row["fold"]) for row in rows]),
+    )
+    return {"value": cross_val_score(model, np.array(outputs), [row["label"] for row in rows], cv=folds).mean()}
 
 
 def _librosa_mel(path: Path) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ import psutil
 import soundfile
 import torch
 
-from asc_dist.runs.folder import Run
+from asc_dist.runs.folder import Run, read_metrics
 
 ASC_DIST = [sys.executable, "-m", "asc_dist"]
 CUDA = torch.cuda.is_available()
@@ -28,6 +29,7 @@ RATE, SECONDS, CLASSES = 44_100, 10, 10
 # Two folds, so half of them train. On a GPU an epoch must be long enough to time.
 CLIPS = 1920 if CUDA else 260
 WARM_STEPS, TIMED_CLIPS = (40, 14_400) if CUDA else (2, 120)
+RELEASED = "dfa2bcb"
 Word = str | int | float | Path
 
 
@@ -77,6 +79,13 @@ def elapsed(*arguments: Word) -> Result:
     return Result(time.perf_counter() - start, watch([*ASC_DIST, *arguments])[1])
 
 
+def timed(command: Sequence[Word], **variables: str) -> Result:
+    """Of a whole command that takes many seconds."""
+    start = time.perf_counter()
+    peak = watch(command, **variables)[1]
+    return Result(time.perf_counter() - start, peak)
+
+
 def changed(module: str, assignment: str) -> list[str]:
     """The asc-dist command with one of a module's names replaced, to see what a method is worth."""
     return [sys.executable, "-c", f"import {module}, asc_dist.cli; {module}.{assignment}; asc_dist.cli.main()"]
@@ -91,6 +100,7 @@ class Bench:
     work: Path
     yardstick: Path | None
     autrainer: Path | None
+    scenes: Path | None  # a table of real clips: filename, label, location and fold
 
     @cached_property
     def data(self) -> Path:
@@ -111,6 +121,18 @@ class Bench:
         run = self.work / "runs" / recipe
         watch([*ASC_DIST, "train", recipe, "--data", self.data, "--out", run, *flags(["train.epochs=1", *settings])])
         return run / "fold1"
+
+    def whole_cv(self, recipe: str, *, released: bool = False) -> Result:
+        """From a fresh data copy, with nothing cached or compiled."""
+        with tempfile.TemporaryDirectory(dir=self.work) as name:
+            folder, variables = Path(name), {"TORCHINDUCTOR_CACHE_DIR": f"{name}/compiled"}
+            if released:
+                subprocess.run(["git", "archive", RELEASED, "--prefix=code/", "-o", folder / "code.zip"], check=True)
+                shutil.unpack_archive(folder / "code.zip", folder)
+                variables |= {"PYTHONPATH": f"{name}/code", "PYTHONSAFEPATH": "1"}
+            watch([*ASC_DIST, "prepare", str(self.scenes), "--to", folder / "data"], **variables)
+            result = timed([*ASC_DIST, "cv", recipe, "--data", folder / "data", "--out", folder / "run"], **variables)
+            return result._replace(note=f"accuracy {read_metrics(folder / 'run/ensemble')['accuracy']:.1%}")
 
     def training(
         self, recipe: str, settings: Sequence[str] = (), processes: int = 1, program: Sequence[str] = ASC_DIST

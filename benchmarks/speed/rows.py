@@ -7,7 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.bench import CLIPS, CUDA, Bench, Result, changed, elapsed, reported, task
+from asc_dist.engine.hardware import CPU, native_bfloat16
+from benchmarks.speed.bench import (
+    ASC_DIST,
+    CLASSES,
+    CLIPS,
+    CUDA,
+    Bench,
+    Result,
+    changed,
+    elapsed,
+    reported,
+    task,
+    timed,
+)
 
 OURS, CLIPS_A_SECOND = "asc-dist", "clips/s"
 UNTUNED = {
@@ -63,15 +76,18 @@ def large_batch(bench: Bench) -> Iterator[Row]:
 
 def float32(bench: Bench) -> Iterator[Row]:
     """What a CPU without bfloat16 gets."""
-    if not CUDA:
+    if not CUDA and native_bfloat16(CPU):  # otherwise that is the first row
         row = _training(bench, "LCNN training in float32", "lcnn", ["train.precision=float32"])
         row.contenders["stock switches"] = partial(task, "stock_training", "lcnn", "train.precision=float32")
         yield row
 
 
+def fast(bench: Bench) -> Iterator[Row]:
+    yield _training(bench, "CP-ResNet training (`fast`)", "fast")
+
+
 def networks(bench: Bench) -> Iterator[Row]:
     yield _training(bench, "SE-ResNet training", "resnet")
-    yield _training(bench, "CP-ResNet training (`fast`)", "fast")
     tagger_embedding = bench.finished("tagger", "model.width=4")
     yield _training(bench, "Tagging system training", "tagging", [f"model.tagger={tagger_embedding}"])
 
@@ -114,14 +130,50 @@ def scoring(bench: Bench) -> Iterator[Row]:
     yield Row("Scoring WAV files", CLIPS_A_SECOND, contenders)
 
 
-def gather(bench: Bench) -> Iterator[Row]:
-    def ours(crops: int) -> Result:
+def operations(bench: Bench) -> Iterator[Row]:
+    def count(recipe: str) -> Result:
         with tempfile.TemporaryDirectory(dir=bench.work) as run:
-            return task("gather", bench.finished("lcnn"), Path(run) / "run", crops)
+            return task("operations", bench.data, run, recipe)
 
-    contenders = {OURS: partial(ours, 10_000), "scikit-learn SVC": partial(task, "plain_gather", 10_000)}
+    for recipe in ("lcnn", "fast"):
+        yield Row(f"Making a batch of `{recipe}`", "operations", {OURS: partial(count, recipe)}, 1)
+
+
+def _gather(bench: Bench, crops: int, classes: int = CLASSES, *, export: bool = False) -> Result:
+    with tempfile.TemporaryDirectory(dir=bench.work) as folder:
+        gathered = task("gather", bench.finished("lcnn"), run := Path(folder, "run"), crops, classes)
+        if not export:
+            return gathered
+        exported = timed([*ASC_DIST, "export", run, "--to", run / "model.onnx"])
+        return exported._replace(note=f"after a gather of {gathered.value:.1f} s")
+
+
+def gather(bench: Bench) -> Iterator[Row]:
+    contenders = {OURS: partial(_gather, bench, 10_000), "scikit-learn SVC": partial(task, "plain_gather", 10_000)}
     yield Row("Gather, 10,000 crops", "s", contenders)
-    yield Row("Gather, 42,000 crops", "s", {OURS: partial(ours, 42_000)}, 1)
+    yield Row("Gather, 42,000 crops", "s", {OURS: partial(_gather, bench, 42_000)}, 1)
+
+
+def classes(bench: Bench) -> Iterator[Row]:
+    for crops in (3900, 4200):
+        yield Row(f"Gather, 100 classes, {crops:,} crops", "s", {OURS: partial(_gather, bench, crops, 100)}, 1)
+    yield Row("Export, 500 classes, 4,500 crops", "s", {OURS: partial(_gather, bench, 4500, 500, export=True)}, 1)
+
+
+def pretrained(bench: Bench) -> Iterator[Row]:
+    contenders = {OURS: partial(bench.training, "finetune"), "plain timm loop": partial(task, "plain_timm", "finetune")}
+    yield Row("Fine-tuning (`finetune`)", CLIPS_A_SECOND, contenders)
+    if bench.scenes:
+        plain = partial(timed, [sys.executable, "-m", "benchmarks.speed.tasks", "plain_probe", bench.scenes])
+        yield Row(
+            "`cv probe` on the scenes", "s", {OURS: partial(bench.whole_cv, "probe"), "plain timm script": plain}, 1
+        )
+
+
+def whole(bench: Bench) -> Iterator[Row]:
+    if bench.scenes:
+        contenders = {OURS: partial(bench.whole_cv, "fast"), "0.1.0": partial(bench.whole_cv, "fast", released=True)}
+        yield Row("`cv fast` on the scenes", "s", contenders, 1)
 
 
 def commands(bench: Bench) -> Iterator[Row]:
@@ -130,7 +182,5 @@ def commands(bench: Bench) -> Iterator[Row]:
         yield Row(f"`asc-dist {words[0]}`", "s", {OURS: partial(elapsed, *words)})
 
 
-ROWS = {
-    rows.__name__: rows
-    for rows in (lcnn, large_batch, float32, networks, tagger, sizes, overhead, features, scoring, gather, commands)
-}
+TRAINING = (lcnn, large_batch, float32, fast, networks, tagger, sizes, overhead, operations, pretrained, whole)
+ROWS = {rows.__name__: rows for rows in (*TRAINING, features, scoring, gather, classes, commands)}

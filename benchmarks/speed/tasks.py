@@ -15,12 +15,16 @@ import torch
 import asc_dist
 from asc_dist.data.copy import Copy
 from asc_dist.engine import cache
+from asc_dist.engine.setup import FoldSetup
 from asc_dist.engine.step import Learner
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble import svm_fit  # noqa: F401 (so that importing it is not timed)
 from asc_dist.ensemble.gather import gather as gather_runs
+from asc_dist.models import model_file
+from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.load import load
-from asc_dist.runs.folder import SCORES, Run
+from asc_dist.runs.folder import MODEL, SCORES, Run
+from asc_dist.runs.plan import plan_fold
 from asc_dist.system.allocator import keeping_freed_memory
 from benchmarks.speed import baselines
 from benchmarks.speed.baselines import Figures
@@ -47,13 +51,29 @@ def scoring(fold: str, folder: str, count: str) -> Figures:
     return {"value": len(list(model.predict_all(files))) / (time.perf_counter() - start)}
 
 
-def gather(fold: str, path: str, crops: str) -> Figures:
-    """Of a real fold whose scores are replaced."""
-    run = Run(Path(shutil.copytree(Path(fold).parent, path)))
-    overlapping(int(crops)).write(run.fold(1).path / SCORES)
-    start = time.perf_counter()
+def _with_made_up_scores(fold: str, path: str, crops: int, classes: int) -> Run:
+    """A real LCNN fold, with other scores and a head to match."""
+    run, scores = Run(Path(shutil.copytree(Path(fold).parent, path))), overlapping(crops, classes)
+    scores.write(run.fold(1).path / SCORES)
+    trained = model_file.load(run.fold(1).path / MODEL)
+    model_file.save(Classifier(trained.features, trained.model, sorted(scores.classes)), run.fold(1).path / MODEL)
+    return run
+
+
+def gather(fold: str, path: str, crops: str, classes: str) -> Figures:
+    run, start = _with_made_up_scores(fold, path, int(crops), int(classes)), time.perf_counter()
     accuracy = ensemble_folder.metrics(gather_runs([run]))["accuracy"]
     return {"value": time.perf_counter() - start, "note": f"accuracy {accuracy:.1%}"}
+
+
+def operations(data: str, path: str, recipe: str) -> Figures:
+    """What one step asks of the host before its network runs, which limits a GPU and can be counted without one."""
+    batches = FoldSetup.of(plan_fold(recipe, 1, data, path, []), torch.device("cpu")).batches()
+    draws = {name: torch.as_tensor(values) for name, values in batches.draw(0).items()}
+    with torch.profiler.profile() as profile:
+        batches.make(draws)
+    count = sum(event.name.startswith("aten::") and not event.cpu_parent for event in profile.events())
+    return {"value": count, "note": f"on {len(draws)} arrays; on one GPU they are one copy and one graph"}
 
 
 def overhead(data: str, path: str) -> Figures:

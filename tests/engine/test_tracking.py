@@ -35,5 +35,5 @@ def test_tensorboard_gets_the_log_across_a_resume(toy_data, tmp_path, monkeypatc
 
 @pytest.mark.skipif(bool(find_spec("mlflow")), reason="mlflow is installed")
 def test_a_tracker_that_is_not_installed_names_its_extra(toy_data, tmp_path):
-    with pytest.raises(UserError, match=r"pip install '\.\[mlflow\]'"):
+    with pytest.raises(UserError, match="pip install mlflow"):
         train_fold("lcnn", data=toy_data, out=tmp_path, overrides=[*QUICK, "train.trackers=[mlflow]"])
