@@ -16,7 +16,7 @@ from asc_dist.workflows.tune import local
 from tests import plugins
 from tests.toys import CLASSES, TOY, flags
 
-SMALL = [*TOY, "model.name=tests.plugins:small", "train.compile=false", "ensemble.kernels=[]"]
+SMALL = [*TOY, "model.name=tests.plugins:small", "train.compile=false"]
 POOR = [*SMALL, "train.learning_rate=1e-7", "augment.extra=[tests.plugins:disturb]"]
 RATES = ["train.learning_rate=1e-7:1e-2"]
 
@@ -47,6 +47,7 @@ def test_a_study_finds_a_better_rate_and_stops_poor_trials(finished):
     whole = max(step for _, step in steps)
     assert {(state, step == whole) for state, step in steps} == {("done", True), ("pruned", False)}
     assert "the recipe's own settings (trial 1" in summary.text and "optimistic" in summary.text
+    assert load(summary.best).ensemble.kernels and not study.trial(1).metrics()["kernels"]
     assert [path.read_bytes()[:4] for path in study.plot_files] == [b"%PDF", b"\x89PNG"]
 
 

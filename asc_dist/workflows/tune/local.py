@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
+from asc_dist.cluster.local import Workers, worker_count
 from asc_dist.cluster.slurm.records import Queue, take_over
 from asc_dist.engine import hardware
 from asc_dist.engine.checks import check_recipe
@@ -54,7 +55,12 @@ def run_study(request: StudyRequest) -> Summary:
         _take_over(study)
         request.write()
         say(f"{len(left)} of {len(asked)} trial(s) to train.")
-        _run_trials(study, left, 1, _train_here)
+        most = min(len(asked), MOST_WORKERS, max(2, len(asked) // TRIALS_PER_WORKER))
+        if left and (count := min(most, worker_count([recipe for recipe, _ in recipes] * most))) > 1:
+            with Workers(count) as workers:
+                _run_trials(study, left, 2 * count - 1, workers.submit)
+        else:
+            _run_trials(study, left, 1, _train_here)
         return summarise(study)
 
 

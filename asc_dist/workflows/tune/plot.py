@@ -23,7 +23,7 @@ MARKS = {
 
 
 def save_plot(study: Study, winner: Trial) -> None:
-    with rc_context(STYLE | {"axes.formatter.use_mathtext": False}):
+    with rc_context(STYLE):
         figure = _figure(study, winner)
         for path in study.plot_files:
             with atomic(path) as scratch:
@@ -63,9 +63,9 @@ def _figure(study: Study, winner: Trial) -> Figure:
         axes.remove()
     metric = main_metric(winner.metrics()["multi_label"])
     for axes in grid[:, 0]:
-        axes.set_ylabel(f"validation {metric}")
+        axes.set_ylabel(f"validation {metric}" + " (%)" * (metric == "accuracy"))
         if metric == "accuracy":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=len(MARKS))
     return figure
 

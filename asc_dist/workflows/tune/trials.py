@@ -16,6 +16,7 @@ from asc_dist.runs.study import Proposal, Study, Trial
 from asc_dist.system.files import write_bytes
 
 AS_TRIAL = ["cv.purpose=trial", "cv.tuned_on=[]"]
+SVM_KEYS = {"ensemble.kernels", "ensemble.c"}
 
 
 def propose(study: Study, trial: Trial, known_up_to: int | None = None) -> None:
@@ -25,14 +26,14 @@ def propose(study: Study, trial: Trial, known_up_to: int | None = None) -> None:
             return
         info, others, start = study.info(), study.proposed(), load(study.start_file)
         known = [t for t in others if (known_up_to is None or t.number <= known_up_to) and t.state != "unfinished"]
-        taken, own = [other.proposal().values for other in others], info.space.find(start)
-        if own and own not in taken:
+        if (own := info.space.find(start)) and all(other.proposal().values != own for other in others):
             values = own
         else:
             from asc_dist.workflows.tune.search import choose  # slow to import
 
             seed = start.train.seed, trial.number
-            values = choose(info.space, known, taken, seed, lambda each: _fits(study.start_file, each))
+            pending = [other for other in others if other not in known]
+            values = choose(info.space, known, pending, seed, lambda each: _fits(study.start_file, each))
         # Members have no common scale of progress, and a frozen backbone's head takes no time.
         prunable = info.prune and not start.ensemble.members and not start.model.is_frozen
         trial.propose(Proposal(values, [other.number for other in known], pruning.bars(known) if prunable else []))
@@ -42,7 +43,9 @@ def plan_trial(study: Study, trial: Trial) -> list[FoldFolder]:
     """Returns the folds that are still to be trained. If there is a fault, the trial has failed and there are none."""
     trial.error_file.unlink(missing_ok=True)
     with _failing(trial):
-        table = flatten(study.start_file, [*trial.overrides(), *AS_TRIAL])
+        # On a small data set an SVM does well even on an untrained network, which would hide what training has done.
+        output = ["ensemble.kernels=[]"] if SVM_KEYS.isdisjoint(trial.proposal().values) else []
+        table = flatten(study.start_file, [*trial.overrides(), *AS_TRIAL, *output])
         write_bytes(trial.recipe_file, tomli_w.dumps(table).encode())
         plan = make_plan([trial.recipe_file], study.info().data, trial.path)
         if plan.copy.fingerprint != study.info().fingerprint:
@@ -53,7 +56,7 @@ def plan_trial(study: Study, trial: Trial) -> list[FoldFolder]:
 
 
 def conclude(trial: Trial) -> None:
-    """Gather a trial that has trained to its end, so that it is scored as `predict` would use it."""
+    """Gather a trial that has trained to its end. Its score is that of its ensemble."""
     if trial.has_trained and trial.state == "unfinished":
         from asc_dist.ensemble.gather import gather  # slow to import
 
