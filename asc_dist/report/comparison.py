@@ -112,8 +112,8 @@ class Comparison:
         found = [result if self.on_validation else result.validation() for result in self.results]
         if None in found or len({tuple(clip.filename for clip in own.clips) for own in found if own}) > 1:
             return []
-        values = [own.value for own in found if own]
-        return [self.results[index] for index in np.argsort(np.negative(values), kind="stable")]
+        ranks = [(-own.value, own.log_loss) for own in found if own]
+        return [self.results[index] for index in sorted(range(len(ranks)), key=ranks.__getitem__)]
 
     @property
     def rival(self) -> Result:

@@ -35,13 +35,13 @@ def _subtitle(comparison: Comparison) -> str:
     folds = sorted({clip.fold or 0 for clip in clips})
     held_out = f"the test set of fold {folds[0]}" if len(folds) == 1 else f"the test sets of folds {listing(folds)}"
     if column := comparison.baseline.system.settings.get("cv.hold_out"):
-        held_out = f"the clips of each {column} in turn" if len(folds) > 1 else f"the clips of one {column}"
+        held_out = f"{'each' if len(folds) > 1 else 'one'} held-out {column}"
     which = "the official test set" if comparison.official else held_out
-    which = "the validation clips, and no test clip," if comparison.on_validation else which
+    which = "the validation clips" if comparison.on_validation else which
     data = " of synthetic data" if origin["synthetic"] else f" of {origin['data_name']}" if origin["data_name"] else ""
     locations = len({clip.location for clip in clips if clip.has_location})
     places = f" from {locations:,} locations" if locations else ""
-    return f"Scored on {len(clips):,} clips{places}: {which}{data}".rstrip(",") + "."
+    return f"Scored on {len(clips):,} clips{places}: {which}{data}."
 
 
 def _warnings(comparison: Comparison) -> list[str]:

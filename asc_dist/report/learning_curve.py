@@ -32,7 +32,7 @@ def sections(comparison: Comparison) -> list[Section]:
     chart = Chart(
         "Score against the amount of data", partial(charts.learning_curve, clips, results), "The band is 95%."
     )
-    return [Section("Should I record more?", [table, chart], [answer(results)])]
+    return [Section("More data", [table, chart], [f"Should I record more? {answer(results)}"])]
 
 
 def answer(results: list[Result]) -> str:

@@ -43,7 +43,7 @@ def test_a_learning_curve_says_whether_to_record_more(made, skills, answer):
         for share, skill, seed in zip((0.25, 0.5, 1), skills, (0, 2, 1))
     ]
     document = document_of(*runs[::-1])
-    assert document.sections[0].lines[0].startswith(answer) and "from 50% to 100%" in document.sections[0].lines[0]
+    assert f"record more? {answer}" in (line := document.sections[0].lines[0]) and "from 50% to 100%" in line
     assert column(document, "Learning curve", "share %") == ["25", "50", "100"]
 
 
