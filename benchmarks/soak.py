@@ -3,7 +3,8 @@
     python benchmarks/soak.py [--kills 50] [--out DIR]
 
 It trains the LCNN on a few synthetic scenes, with a checkpoint after every step. The kills are spread evenly over the
-run. Every third is aimed at a save, and some of the rest come during start-up. Exits 1 unless the weights equal those of a run that was left alone.
+run. Every third is aimed at a save, and some of the rest come during start-up.
+Exits 1 unless the weights equal those of a run that was left alone.
 """
 
 import argparse

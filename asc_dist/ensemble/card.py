@@ -15,7 +15,7 @@ from asc_dist.system.files import write_bytes
 CARD, IGNORED = "README.md", ".gitignore"
 START, END = b"<!-- asc-dist writes from here -->", b"<!-- to here. Add your own text outside. -->"
 METADATA = b"---\npipeline_tag: audio-classification\nlibrary_name: asc-dist\n---\n\n"
-PRIVATE = ["# They name your files and locations, and no prediction needs them.", SCORES, ensemble_folder.PREDICTIONS]
+PRIVATE = f"# These hold your files' names or audio, and no prediction needs them.\n{SCORES}\n*.csv\n*.html\n.lock\n"
 
 
 def write_card(folder: Path, folds: Sequence[FoldFolder]) -> None:
@@ -25,7 +25,7 @@ def write_card(folder: Path, folds: Sequence[FoldFolder]) -> None:
     ours = "\n".join(["", *_lines(folder, folds), ""]).encode()
     write_bytes(folder / CARD, before + START + ours + END + (rest.partition(END)[2] or b"\n"))
     if not (folder / IGNORED).exists():
-        write_bytes(folder / IGNORED, "\n".join([*PRIVATE, ".lock", ""]).encode())
+        write_bytes(folder / IGNORED, PRIVATE.encode())
 
 
 def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:

@@ -12,7 +12,6 @@ import yaml
 from asc_dist.data.copy import Copy
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.folder import Member
-from asc_dist.ensemble.gather import OFFICIAL
 from asc_dist.errors import UserError, listing
 from asc_dist.inference import recordings
 from asc_dist.inference.evaluate import score
@@ -23,6 +22,7 @@ from asc_dist.recipe.schema import Augment
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.published import is_papers_data
 from asc_dist.runs.resolve import identify
+from asc_dist.scoring.figures import OFFICIAL
 from asc_dist.system.console import say
 from asc_dist.system.files import write_bytes
 from asc_dist.system.tables import csv_line

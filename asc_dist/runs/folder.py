@@ -36,7 +36,9 @@ RUN_FILE, MODEL, SCORES, METRICS = "run.json", "model.safetensors", "scores.parq
 ENSEMBLE_FILE, VALIDATION, FINAL = "ensemble.json", "validation.parquet", "final"
 PACKAGES = ("asc-dist", "torch", "torchaudio", "accelerate", "numpy")
 DIVERGED = 3  # times the loss of a model that has learnt nothing
-_OWN_NAMES = re.compile(r"(fold|seed)\d+|ensemble|final|slurm-jobs|(run|gather-job)\.json|.*\.(html|lock)")
+_OWN_NAMES = re.compile(
+    r"(fold|seed)\d+|ensemble|final|slurm-jobs|(run|gather-job|\.report-files)\.json|labels-to-check.*\.csv|.*\.(html|lock)"
+)
 
 
 def write_stored(path: Path, content: dict[str, Any]) -> None:

@@ -39,7 +39,8 @@ def reliability(scores: Scores) -> Reliability:
     bins = (np.nan_to_num(confidence) * BINS).astype(int).clip(0, BINS - 1)
     counts = np.bincount(bins)
     used = counts > 0
-    return Reliability(*(np.bincount(bins, each)[used] / counts[used] for each in (confidence, right)), counts[used])
+    confidence, accuracy = (np.bincount(bins, each)[used] / counts[used] for each in (confidence, right))
+    return Reliability(confidence, accuracy, counts[used])
 
 
 def calibration_error(scores: Scores) -> float:

@@ -89,7 +89,7 @@ def test_the_card_keeps_what_its_user_wrote_and_names_stay_text(toy_run, tmp_pat
 
 def test_predict_loads_an_uploaded_ensemble_from_the_hub(toy_run, toy_data, tmp_path):
     ignored = (toy_run.ensemble / card.IGNORED).read_text().splitlines()
-    paths = (path for path in toy_run.ensemble.rglob("*") if path.is_file() and path.name not in ignored)
+    paths = (path for path in toy_run.ensemble.rglob("*") if path.is_file() and not any(map(path.match, ignored)))
     files, commit = {path.relative_to(toy_run.ensemble).as_posix(): path.read_bytes() for path in paths}, "a" * 40
     assert not any(
         b"place-" in content or b".wav" in content.replace(b"recording.wav", b"") for content in files.values()
