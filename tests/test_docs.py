@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,16 @@ from asc_dist.data.prepare import prepare
 from asc_dist.recipe import load
 from asc_dist.recipe.schema import Recipe
 from asc_dist.workflows.crossval import cross_validate
+from tests.backbones import save_backbone
 from tests.toys import RATE, TOY, make_toy_data
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # They need a network or a cluster, or have tests of their own. They are still parsed.
-NOT_RUN = re.compile(r"download|archives|--slurm|dcase2020-eval|FSDKaggle|-ast|MIT/|tensorboard|\$|demo")
+NOT_RUN = re.compile(r"download|archives|--slurm|dcase2020-eval|FSDKaggle|-ast|MIT/|tensorboard|\$|demo|hf://")
 TINY = [*TOY, "train.epochs=1", "train.compile=false", "features.hop=256", "cv.folds=2"]
+
+SHRUNK = {("--trials", "20"): "2", ("--epochs", "50"): "1"}
 
 
 def blocks(page):
@@ -39,11 +43,11 @@ def commands(text):
 
 
 @pytest.fixture(scope="module")
-def tiny_recipes():
-    resolve = load._resolve
+def tiny_recipes(tmp_path_factory):
+    resolve, backbone = load._resolve, save_backbone("resnet", tmp_path_factory.mktemp("backbone"))
 
     def shrunk(path, changes):
-        narrow = ["model.width=2"] if path.stem == "tagger" else []
+        narrow = {"tagger": ["model.width=4"], "probe": [f"model.backbone={backbone}"]}.get(path.stem, [])
         return resolve(path, [*changes, *map(load._override, [*TINY, *narrow])])
 
     with pytest.MonkeyPatch.context() as patch:
@@ -62,7 +66,7 @@ def home(tmp_path_factory, tiny_recipes):
         shutil.copytree(folder / "other/copy", folder / "data" / name)
     rows = [line.split("\t") for line in (folder / "scenes/meta.csv").read_text().splitlines()[1:]]
     (folder / "labels.csv").write_text(
-        "filename,label,location\n" + "\n".join("scenes/" + ",".join(r[:3]) for r in rows)
+        "filename,label,location,device\n" + "\n".join("scenes/" + ",".join(r[:4]) for r in rows)
     )
     prepare(folder / "labels.csv", folder / "data/mine")
     soundfile.write(folder / "street.wav", default_rng(0).normal(0, 0.1, 3 * RATE), RATE)
@@ -78,6 +82,8 @@ def home(tmp_path_factory, tiny_recipes):
     ("page", "runs"),
     [
         ("README.md", {"lcnn": "lcnn"}),
+        ("docs/guide.md", {}),
+        ("docs/experiments.md", {}),
         ("docs/data.md", {}),
         ("docs/recipes.md", {}),
         ("docs/papers.md", {}),
@@ -108,7 +114,7 @@ def test_a_page_runs_from_top_to_bottom(page, runs, home, tmp_path, command, mon
             exec(step, names)
         else:
             expanded = [path for word in step for path in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
-            result = command(*expanded)
+            result = command(*(SHRUNK.get(pair, pair[1]) for pair in pairwise(["", *expanded])))
             assert result.returncode == 0, (step, result.stderr)
     sys.modules.pop("mine", None)
 
