@@ -1,52 +1,121 @@
-"""One ONNX file from waveform to probabilities, checked against the model before it is kept."""
+"""One ONNX file from waveform to probabilities, checked against the model before it is kept.
 
-import io
-import json
-import logging
+The modules that import ONNX's packages are imported late, after the check that those are installed.
+"""
+
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
-from importlib.metadata import version
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from asc_dist.errors import UserError, first_line, listing
-from asc_dist.inference.onnx_graph import Graph
+from asc_dist.data.copy import Copy
+from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.errors import UserError, listing
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
+from asc_dist.runs.folder import FoldFolder, Run
+from asc_dist.runs.resolve import EnsembleFolder, ModelFile, identify, run_around
 from asc_dist.system.console import say
 from asc_dist.system.files import write_bytes
 from asc_dist.system.imports import require_extra
 
-FORMAT = 1
-OPSET = 18
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from asc_dist.inference.quantise import Int8Accuracy
+
 TOLERANCE = 2e-3  # on any probability
-MOST_BYTES = 2**31 - 2**26  # protobuf's limit on one file, less room for the graph
+PathName = str | os.PathLike[str]
 
 
-def export(model: str | os.PathLike[str], to: str | os.PathLike[str], *, trust_code: bool = False) -> float:
+def export(model: PathName, to: PathName, *, trust_code: bool = False) -> float:
     """Returns the largest difference in a probability between the file and the model, on the check's signals."""
+    path, predictor = _destination(to), load(model, trust_code=trust_code, torch_device="cpu")
+    _, content, difference = _convert(predictor)
+    write_bytes(path, content)
+    return difference
+
+
+def export_int8(
+    model: PathName, to: PathName, *, data: PathName | None = None, trust_code: bool = False
+) -> "Int8Accuracy":
+    """With its networks in 8-bit integers. `data` is a labelled copy, by default the one that the model trained on."""
+    path, predictor = _destination(to), load(model, trust_code=trust_code, torch_device="cpu")
+    from asc_dist.inference.onnx_convert import serialise
+    from asc_dist.inference.quantise import Clips, compare, quantise
+
+    name, fold = Path(model).expanduser(), _source_fold(Path(model).expanduser())
+    copy = Copy(Path(data).expanduser()) if data else _training_data(name, fold)
+    clips = checked = Clips.of(copy, predictor.members)
+    stand_in = None
+    if not clips.held_out and fold and fold.recipe().cv.purpose == "final" and (run := run_around(fold.run.path)):
+        say(f"A final model has no held-out clips, so the folds of {run.path} show what int8 costs.")
+        stand_in = load(name := run.path, trust_code=trust_code, torch_device="cpu")
+        checked = Clips.of(copy, stand_in.members)
+    if not checked.held_out:
+        raise UserError(
+            f"{copy.path} has no clips of this model's classes that it has not trained on, so the accuracy in int8 "
+            "can't be checked. Name a labelled data copy that has some with --data."
+        )
+    converted = _convert(predictor)[0]
+    quantised = quantise(converted, clips)
+    if stand_in:
+        folds = _convert(stand_in)[0]
+        accuracy = compare(folds, quantise(folds, checked), checked, name)
+    else:
+        accuracy = compare(converted, quantised, clips, name)
+    if accuracy.loses_much:
+        raise UserError(f"{accuracy} That is too much to lose, so the file was not kept. Export without --int8.")
+    write_bytes(path, serialise(quantised, predictor, _sample_rate(predictor)))
+    return accuracy
+
+
+def _destination(to: PathName) -> Path:
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     path = Path(to).expanduser()
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise UserError(f"{path} exists and is no ONNX file. Name the file to write, as in --to model.onnx")
-    predictor = load(model, trust_code=trust_code, torch_device="cpu")
+    return path
+
+
+def _source_fold(path: Path) -> FoldFolder | None:
+    """A fold that the model comes from, unless it has been moved away from them."""
+    match target := identify(path):
+        case Run():
+            with suppress(UserError):  # its ensemble can do without its members' runs
+                path = target.member_folds()[0].path
+        case EnsembleFolder():
+            path = Path(os.path.normpath(path.resolve() / ensemble_folder.info(path)["members"][0]["source"]))
+        case ModelFile():
+            path = target.path.parent
+    return fold if isinstance(fold := identify(path), FoldFolder) else None
+
+
+def _training_data(model: Path, fold: FoldFolder | None) -> Copy:
+    if not fold or not Path(fold.origin()["data"]).is_dir():
+        raise UserError(
+            f"--int8 needs audio, and the data that {model} trained on can't be found. Name a labelled data copy "
+            "with --data."
+        )
+    return Copy(fold.origin()["data"], fold.origin()["fingerprint"])
+
+
+def _convert(predictor: Predictor) -> "tuple[ModelProto, bytes, float]":
+    """The graph, its file's content, and how far that is from the model."""
+    from asc_dist.inference.onnx_convert import convert, serialise
+
     rate = _sample_rate(predictor)
     say(f"Converting {predictor.summary}. Each network takes some seconds.")
-    content = _convert(predictor, rate)
-    difference = _difference(content, predictor, rate)
-    if not difference <= TOLERANCE:
+    content = serialise(converted := convert(predictor, rate), predictor, rate)
+    if not (difference := _difference(content, predictor, rate)) <= TOLERANCE:
         raise UserError(
             f"The ONNX graph differs from the model by {difference:.2g} in a probability, more than {TOLERANCE:g}, so "
             "it was not kept. A network of your own must not branch on its input or be random in eval mode."
         )
-    write_bytes(path, content)
-    return difference
+    return converted, content, difference
 
 
 def _sample_rate(predictor: Predictor) -> int:
@@ -67,56 +136,17 @@ def _sample_rate(predictor: Predictor) -> int:
     return rates[0]
 
 
-def _longest_crop(predictor: Predictor, rate: int) -> int:
-    return round(max(member.classifier.features.crop_seconds for member in predictor.members) * rate)
-
-
-def _convert(predictor: Predictor, rate: int) -> bytes:
-    graph = Graph(predictor.members).eval()
-    if sum(tensor.nbytes for tensor in (*graph.parameters(), *graph.buffers())) > MOST_BYTES:
-        raise UserError("This model is over 2 GB, the most that one ONNX file holds. Export fewer members.")
-    try:
-        with torch.no_grad(), graph.in_torch(), _quiet():
-            program = torch.onnx.export(
-                graph,
-                (torch.zeros(2, 3 * _longest_crop(predictor, rate)),),
-                input_names=["waveform"],
-                output_names=["probabilities"],
-                dynamic_shapes=({0: "batch", 1: "samples"},),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        raise _unfit(error.__cause__ or error) from error
-    assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.graph.metadata_props.clear()
-    program.model.producer_name, program.model.producer_version = "asc-dist", version("asc-dist")
-    about: dict[str, Any] = {
-        "format": FORMAT,
-        "classes": predictor.classes,
-        "sample_rate": rate,
-        "multi_label": predictor.multi_label,
-    }
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
-    return program.model_proto.SerializeToString()
-
-
 def _difference(content: bytes, predictor: Predictor, rate: int) -> float:
     """Over other batch sizes and lengths than were traced: under a frame, under a crop, and several crops."""
-    import onnxruntime
+    from asc_dist.inference.onnx_convert import INPUT, longest_crop, session_of, unfit
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    crop, random, differences = _longest_crop(predictor, rate), np.random.default_rng(0), []
+    crop, random, differences = round(longest_crop(predictor) * rate), np.random.default_rng(0), []
     for_check = [_signals(random, *shape) for shape in ((1, 7), (3, crop // 2), (1, crop), (1, crop * 7 // 4))]
     try:
-        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        outputs = [session.run(None, {"waveform": waves})[0] for waves in for_check]
+        session = session_of(content)
+        outputs = [session.run(None, {INPUT: waves})[0] for waves in for_check]
     except Exception as error:  # onnxruntime's errors have no base of their own
-        raise _unfit(error) from error
+        raise unfit(error) from error
     for waves, output in zip(for_check, outputs):
         expected = np.array([list(predictor.predict(wave, rate).probabilities.values()) for wave in waves])
         differences.append(np.abs(output - expected).max())
@@ -129,22 +159,3 @@ def _signals(random: np.random.Generator, batch: int, samples: int) -> np.ndarra
     glide = np.sin(samples * time * (0.1 + random.uniform(0.1, 1.2, (batch, 1)) * time))
     swell = 1.1 + np.sin(random.uniform(5, 30, (2, batch, 1)) * time)
     return (0.05 * glide * swell[0] + random.normal(0, 0.02, (batch, samples)) * swell[1]).astype(np.float32)
-
-
-def _unfit(error: BaseException) -> UserError:
-    return UserError(
-        f"This model can't be expressed in ONNX ({first_line(error)}). "
-        "A network of your own must pass torch.export with a dynamic batch size."
-    )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of things that users can't act on, and prints its whole graph when it fails."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)

@@ -19,7 +19,7 @@ from tests.toys import CLASSES, RATE, TOY
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
-TOLERANCE = 1e-3  # on any probability; docs/using.md states it
+TOLERANCE = 1e-3  # on any probability; docs/export.md states it
 ALONE = """
 import json, sys
 sys.modules.update(torch=None, asc_dist=None, onnx=None, sklearn=None)
