@@ -2,13 +2,16 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
 from asc_dist.cli.options import Overrides, RecipeName
 from asc_dist.errors import UserError
 from asc_dist.system.console import out
+
+if TYPE_CHECKING:
+    from asc_dist.recipe.schema import Recipe
 
 app = Typer()
 
@@ -64,18 +67,37 @@ def copy(
 def check(
     recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="TOML files, or names from `asc-dist recipes`.")],
     overrides: Overrides = None,
+    classes: Annotated[int, Option(min=1, max=100_000, metavar="N", help="Count the size for N classes.")] = 10,
 ) -> None:
-    """Check the settings of recipes, and of those that they extend or list."""
+    """Check the settings of recipes, and of those that they extend or list, and each network against its budget."""
     from asc_dist.recipe.load import load, load_members
 
     faults = []
     for recipe in recipes:
         try:
-            if load(recipe, overrides or ()).ensemble.members:
-                load_members(recipe, overrides or ())
+            settings = load(recipe, overrides or ())
+            systems = load_members(recipe, overrides or ()) if settings.ensemble.members else {recipe: settings}
+            sizes = [line for name, system in systems.items() if (line := _size(name, system, classes))]
         except UserError as error:
             faults.append(str(error))
         else:
-            out.print(f"{recipe}: the settings are valid.", soft_wrap=True)
+            out.print(f"{recipe}: the settings are valid.", *sizes, sep="\n", soft_wrap=True)
     if faults:
         raise UserError("\n".join(faults))
+
+
+def _size(name: str, recipe: "Recipe", classes: int) -> str | None:
+    """A download, or a user's code, is only worth it where there is a budget to hold."""
+    model = recipe.model
+    if (model.backbone or model.tagger or model.is_users_own) and not recipe.budget.model_dump(exclude_none=True):
+        return None
+    from asc_dist.models.complexity import check_budget
+
+    try:
+        size = check_budget(recipe.budget, model, recipe.features, classes)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    return (
+        f"  {model.name} with {classes:,} classes: {size.parameters:,} parameters, {size.bytes:,} bytes in 16 bits, "
+        f"{size.multiply_adds_per_second:,} multiply-adds a second."
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,13 @@ from asc_dist.system.tensor_file import Tensors
 
 ORDER, BATCH, DROPOUT = range(3)  # separate streams of random numbers
 GATHERED = ("log_mel", "tagger_embeddings")
+
+
+class SoftTargets(NamedTuple):
+    """What a teacher sets for each test-time crop of the training clips. A training crop gets those of the nearest."""
+
+    targets: np.ndarray  # (crops, classes), in place of the labels
+    embeddings: np.ndarray | None  # (crops, size), which follow any tagger embeddings in a batch
 
 
 class Sampler:
@@ -76,16 +84,23 @@ class Batches(Sampler):
         augmenter: Augmenter,
         recipe: Recipe,
         torch_device: torch.device,
+        soft: SoftTargets | None = None,
     ) -> None:
         super().__init__(clips, truth, recipe, torch_device)
+        self.soft, counts = soft, spectrograms.crop_counts[self.clips]
+        self.first_crops = np.cumsum(counts) - counts
         self.spectrograms, self.augmenter, self.shift = spectrograms, augmenter, recipe.augment.shift
 
     def draw(self, step: int, rank: int = 0) -> dict[str, np.ndarray | Tensor]:
         rows = self.rows_at(step)
         clips, random = self.clips[rows], np.random.default_rng([self.seed, BATCH, step])
         seed_for_extra = int(random.integers(2**63))
-        index = self.spectrograms.locate(clips, random.integers(self.spectrograms.start_choices(clips, self.shift)))
+        starts = random.integers(self.spectrograms.start_choices(clips, self.shift))
+        index = self.spectrograms.locate(clips, starts)
         draws: dict[str, np.ndarray | Tensor] = {"targets": self.truth[rows], "index": index}
+        if self.soft:
+            nearest = self.first_crops[rows] + self.spectrograms._nearest_test_crop(clips, starts)
+            draws |= {name: values[nearest] for name, values in self.soft._asdict().items() if values is not None}
         if self.spectrograms.log_mel.is_cpu and self.torch_device.type != "cpu":  # too large to stay there
             gathered = self.spectrograms.gather(torch.from_numpy(index))
             draws |= {name: tensor.numpy() for name, tensor in zip(GATHERED, gathered)}
@@ -99,9 +114,9 @@ class Batches(Sampler):
         return draws
 
     def make(self, draws: Tensors, rank: int = 0, processes: int = 1) -> list[Tensor]:
-        crops, *tagger_embedding = self._inputs(draws)
-        targets = draws["targets"].float()
-        crops, *companions = self.augmenter.mask_and_mix(crops, [targets, *tagger_embedding], draws)
+        crops, *embeddings = self._inputs(draws)
+        embeddings += [draws["embeddings"]] if "embeddings" in draws else []
+        crops, *companions = self.augmenter.mask_and_mix(crops, [draws["targets"].float(), *embeddings], draws)
         return [tensor.chunk(processes)[rank] for tensor in (crops[:, None], *companions)]
 
     def _inputs(self, draws: Tensors) -> list[Tensor]:

@@ -14,6 +14,8 @@ def check_recipe(recipe: Recipe, processes: int, *, on_gpus: bool, imports: bool
     _check_share(recipe.train, processes, on_gpus)
     if (folder := recipe.augment.microphone_folder) and not Path(folder).expanduser().is_dir():
         raise UserError(f"augment.microphone_folder is {folder}, which is no folder. Correct it, or leave it out.")
+    if recipe.train.teacher and recipe.model.is_frozen:
+        raise UserError("A frozen backbone's head has nothing to gain from train.teacher. Lower model.freeze.")
     if imports:
         for tracker in recipe.train.trackers:
             require_extra(tracker, tracker)

@@ -1,4 +1,4 @@
-"""The models that a fold builds on: its frozen tagger, and the model that it starts from."""
+"""The models that a fold builds on: its frozen tagger, the model that it starts from, and its teachers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +9,57 @@ from asc_dist.data.split import Split, splits_of
 from asc_dist.errors import UserError, listing
 from asc_dist.models import encoders, model_file
 from asc_dist.models.classifier import Classifier
+from asc_dist.models.complexity import check_budget
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Recipe
-from asc_dist.runs.resolve import identify, model_for_fold
+from asc_dist.runs.folder import MODEL, Run
+from asc_dist.runs.resolve import EnsembleFolder, identify, model_for_fold
 from asc_dist.system.console import say
 
 
 def check_pretrained(recipe: Recipe, copy: Copy, numbers: Sequence[int]) -> None:
-    """Find a missing or unfit tagger, backbone or model to start from, without computing any features."""
+    """Find a missing or unfit earlier model, or a network over its budget, without computing any features."""
+    check_size(recipe, copy)
     if recipe.model.backbone:
         encoders.pretrained(recipe.model).features(recipe.features)
     for split in splits_of(copy, recipe, numbers):
         load_pretrained(recipe, copy, split)
+        teacher_files(recipe, copy, split)
+
+
+def check_size(recipe: Recipe, copy: Copy) -> None:
+    if recipe.budget.model_dump(exclude_none=True):
+        check_budget(recipe.budget, recipe.model, recipe.features, len(copy.classes))
+
+
+def teacher_files(recipe: Recipe, copy: Copy, split: Split) -> list[Path]:
+    """Those of `train.teacher`'s networks that have never met the fold's test clips."""
+    if not (name := recipe.train.teacher):
+        return []
+    match target := identify(Path(name).expanduser()):
+        case Run():
+            files = [fold.path / MODEL for fold in target.member_folds()]
+        case EnsembleFolder():
+            files = sorted(target.path.glob(f"members/*/{MODEL}"))
+        case _:
+            files = [model_for_fold(target, split.number)] if target else []
+    if not files or not all(file.is_file() for file in files):
+        raise UserError(
+            f"train.teacher is {name}, which is no finished run, fold or ensemble. Train it first, for example with "
+            "`asc-dist cv probe`."
+        )
+    met = {file: _met(model_file.seen_hashes(file), copy, split) for file in files}
+    if fewest := min(met.values(), key=len):
+        raise UserError(
+            f"Every network of train.teacher, {name}, has trained on {len(fewest):,} or more of fold {split.number}'s "
+            f"test clips or their locations ({listing(fewest, 3)}), so the score would be too high. Train the teacher "
+            "on the same data with the same [cv] settings, or on other data."
+        )
+    return [file for file in files if not met[file]]
+
+
+def _met(seen_hashes: set[int], copy: Copy, split: Split) -> list[str]:
+    return [copy.clips[i].filename for i in split.test if has_seen(seen_hashes, copy.clips[i])]
 
 
 def load_pretrained(
@@ -48,7 +87,7 @@ def _earlier_model(key: str, name: str, recipe: Recipe, copy: Copy, split: Split
     if not target or not (path := model_for_fold(target, split.number)).is_file():
         raise UserError(f"model.{key} is {name}, which holds no finished model. Train it first.")
     model = model_file.load(path, trust_code=recipe.model.name)
-    if met := [copy.clips[i].filename for i in split.test if has_seen(model.seen_hashes, copy.clips[i])]:
+    if met := _met(model.seen_hashes, copy, split):
         raise UserError(
             f"model.{key}, {path}, has trained on {len(met):,} of fold {split.number}'s test clips or their locations "
             f"({listing(met, 3)}), so the score would be too high. Train it on this fold, or on other data."

@@ -14,8 +14,9 @@ from asc_dist.data.split import Split, is_on, splits_of
 from asc_dist.engine import cache, frozen, hardware
 from asc_dist.engine.batches import Batches, Sampler
 from asc_dist.engine.discriminant import start_head
-from asc_dist.engine.earlier_models import load_pretrained, start_from
+from asc_dist.engine.earlier_models import check_size, load_pretrained, start_from, teacher_files
 from asc_dist.engine.score import score_clips, score_encoded
+from asc_dist.engine.teacher import Distillation, distil
 from asc_dist.errors import UserError, listing
 from asc_dist.features.augment import Augmenter
 from asc_dist.features.bandwidth import common_top_hz
@@ -43,6 +44,7 @@ class FoldSetup:
     spectrograms: Spectrograms
     classifier: Classifier
     encoded: frozen.Encoded | None = None  # by a frozen backbone
+    distillation: Distillation | None = None
 
     @classmethod
     def of(cls, fold: FoldFolder, torch_device: torch.device) -> "FoldSetup":
@@ -56,6 +58,8 @@ class FoldSetup:
                 "Restore it, or choose another --out."
             )
         (split,) = splits_of(copy, recipe, [fold.number])
+        check_size(recipe, copy)
+        teachers = teacher_files(recipe, copy, split)
         tagger, parent = load_pretrained(recipe, copy, split)
         encoder = encoders.pretrained(recipe.model) if recipe.model.backbone else None
         features = encoder.features(recipe.features) if encoder else recipe.features
@@ -83,11 +87,14 @@ class FoldSetup:
         classifier.seen_hashes = seen_hashes_of(copy.clips[i] for i in split.train + split.validation).union(*inherited)
         if parent:
             start_from(classifier, parent)
+        distillation = distil(teachers, classifier, fold, copy, split, torch_device) if teachers else None
+        if distillation:
+            classifier.seen_hashes |= distillation.seen_hashes
         if hardware.has_room(torch_device, spectrograms.nbytes):
             spectrograms = spectrograms.to(torch_device)
         classifier.place(torch_device)
         encoded = frozen.encode(copy, classifier, spectrograms, recipe.augment) if recipe.model.is_frozen else None
-        return cls(recipe, copy, split, spectrograms, classifier, encoded)
+        return cls(recipe, copy, split, spectrograms, classifier, encoded, distillation)
 
     @functools.cached_property
     def truth(self) -> np.ndarray:
@@ -99,6 +106,8 @@ class FoldSetup:
         if self.encoded:
             return frozen.EncodedBatches(self.encoded, clips, self.truth, recipe, torch_device)
         augmenter = Augmenter(recipe.augment, self.classifier.front_end)
+        if self.distillation:
+            return self.distillation.batches(self.spectrograms, augmenter, recipe, torch_device)
         return Batches(self.spectrograms, clips, self.truth, augmenter, recipe, torch_device)
 
     def network_to_train(self) -> nn.Module:
@@ -116,7 +125,8 @@ class FoldSetup:
                 classifier.backbone.set_statistics(
                     torch.cat([classifier.backbone.encoder(x[None, None]) for x in crops])
                 )
-        return classifier.network.learning_part()
+        network = classifier.network
+        return self.distillation.student(network, self.recipe) if self.distillation else network.learning_part()
 
     def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:
         if encoded := self.encoded:

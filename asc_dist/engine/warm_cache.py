@@ -10,17 +10,18 @@ from asc_dist.runs.folder import FoldFolder
 
 
 def warm_cache(folds: Sequence[FoldFolder], *, taggers: bool = True) -> None:
-    """Also finds any fault in the folds' models. Only `taggers`, and frozen backbones with them, need a GPU.
+    """Also finds any fault in the folds' models. Only `taggers`, with frozen backbones and teachers, need a GPU.
 
     Without, the first fold that needs one runs it.
     """
     for fold in folds:
         with fold.recording_errors():
             recipe = fold.recipe()
-            if recipe.model.has_cached_network and not taggers:
+            runs_a_network = recipe.model.has_cached_network or recipe.train.teacher
+            if runs_a_network and not taggers:
                 copy = Copy(fold.origin()["data"], fold.origin()["fingerprint"])
                 check_pretrained(recipe, copy, [fold.number])
                 cache.spectrograms(copy, recipe.features)
             else:
-                on_gpu = recipe.model.has_cached_network and hardware.training_gpus()
+                on_gpu = runs_a_network and hardware.training_gpus()
                 FoldSetup.of(fold, hardware.default_torch_device() if on_gpu else hardware.CPU)

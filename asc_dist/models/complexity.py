@@ -7,9 +7,10 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from asc_dist import models
+from asc_dist.errors import UserError
 from asc_dist.models import encoders
 from asc_dist.models.backbone import Backbone
-from asc_dist.recipe.schema import Features, Model
+from asc_dist.recipe.schema import Budget, Features, Model, network_keys
 
 PARAMETER_BYTES = 2  # as 16-bit floats, like the challenge's baseline
 
@@ -50,3 +51,20 @@ def size_for(model: Model, features: Features, classes: int, tagger_size: int | 
         with torch.device("cpu" if model.is_users_own else "meta"):
             network = models.build(model, classes, features.bands, features.crop_frames, tagger_size)
             return measure(network, features, tagger_size)
+
+
+def check_budget(budget: Budget, model: Model, features: Features, classes: int) -> Size:
+    if model.tagger:
+        raise UserError("A budget can't count model.tagger. Leave out the budget, or distil with train.teacher.")
+    size = size_for(model, features, classes)
+    for key, unit, needed, most in (
+        ("bytes", "bytes", size.bytes, budget.bytes),
+        ("multiply_adds", "multiply-adds a second", size.multiply_adds_per_second or 0, budget.multiply_adds),
+    ):
+        if most and needed > most:
+            smaller = "Lower model.width" if "width" in network_keys(model.name) else "Choose a smaller network"
+            raise UserError(
+                f"With {classes:,} classes, {model.name} takes {needed:,} {unit}, and budget.{key} is {most:,}. "
+                f"{smaller}, or raise the budget."
+            )
+    return size

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
-from asc_dist.models.cpu.fused import average, batch_norm, leaky_relu
+from asc_dist.models.cpu.fused import batch_norm, leaky_relu
 from asc_dist.models.residual import ConvNorm, Stride
 
 EXPANSION, REGIONS = 2, 4
@@ -58,4 +58,4 @@ class CPMobile(Network):
     def embed(self, crops: Tensor, *tagger_embedding: Tensor) -> Tensor:
         for layer in self.stem:
             crops = _relu(layer(crops))
-        return torch.cat([average(region) for region in self.blocks(crops).tensor_split(self.regions, 2)], 1)
+        return torch.cat([region.mean((2, 3)) for region in self.blocks(crops).tensor_split(self.regions, 2)], 1)

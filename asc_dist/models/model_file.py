@@ -49,6 +49,10 @@ def read(path: Path) -> tuple[Tensors, Header]:
     return tensors, _header(about, path)
 
 
+def seen_hashes(path: Path) -> set[int]:
+    return set(read(path)[0]["marks"].tolist())
+
+
 def load(path: Path, *, trust_code: bool | str = False) -> Classifier:
     """On the CPU, ready to score. A user's own class is imported only if `trust_code` is True or is its name."""
     tensors, header = read(path)

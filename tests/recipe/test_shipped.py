@@ -42,5 +42,11 @@ def test_check_names_every_fault_including_a_members(command):
     Path("typo.toml").write_text("[train]\nepoch = 3\n")
     Path("team.toml").write_text('[ensemble]\nmembers = ["nobody"]\n')
     result = command("recipes", "check", "typo.toml", "lcnn", "team.toml")
-    assert result.returncode == 1 and result.stdout == "lcnn: the settings are valid.\n"
+    assert result.returncode == 1 and result.stdout.splitlines()[::2] == ["lcnn: the settings are valid."]
     assert "Did you mean train.epochs?" in result.stderr and "nobody" in result.stderr
+
+
+def test_check_gives_the_size_and_holds_it_to_the_budget(command):
+    assert "45,954 parameters, 91,908 bytes" in command("recipes", "check", "tiny").stdout
+    assert "budget.bytes is 128,000" in command("recipes", "check", "tiny", "--classes", 100).stderr
+    assert "multiply-adds a second" in command("recipes", "check", "tiny", "--set", "budget.multiply_adds=9").stderr
