@@ -11,6 +11,7 @@ import soundfile
 
 from asc_dist import audio
 from asc_dist.audio import AudioError
+from asc_dist.audio.completeness import stated_seconds
 from asc_dist.audio.measure import measure
 
 RATE = 44100
@@ -271,3 +272,10 @@ def test_audio_is_found_whatever_its_extension(tmp_path):
         (tmp_path / name).write_bytes(encode(tone()))
     (tmp_path / "LICENSE").write_text("RIFF is a format")
     assert [path.name for path in audio.find(tmp_path)] == ["memo", "x.rec"]
+
+
+def test_a_wav_file_past_4_gb_is_read_to_its_end(tmp_path):
+    soundfile.write(path := tmp_path / "day.wav", np.zeros(8000), 8000, "PCM_16")
+    os.truncate(path, path.stat().st_size + 2**32)  # a hole, which takes no room
+    with path.open("rb") as file:
+        assert stated_seconds(file) == pytest.approx(1 + 2**32 / 16000)

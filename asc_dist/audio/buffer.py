@@ -10,7 +10,7 @@ from asc_dist.audio.files import AudioError, Samples
 from asc_dist.audio.scan import Scan
 from asc_dist.system.threads import ReadAhead
 
-BLOCKS_AHEAD = 128
+BLOCKS_AHEAD = 64
 
 
 class SampleBuffer:

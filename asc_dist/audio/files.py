@@ -81,7 +81,8 @@ class _Nameless:
     def __init__(self, file: BinaryIO, padding: int) -> None:
         self.file, self.position = file, 0
         self.real_size = file.seek(0, os.SEEK_END)
-        self.size, self.header = self.real_size + padding, _completed_aiff_header(file, self.real_size)
+        self.size = self.real_size + padding
+        self.header = _completed_aiff_header(file, self.real_size) or _endless_wav_header(file, self.real_size)
 
     def read(self, count: int) -> bytes:
         self.file.seek(min(self.position, self.real_size))
@@ -108,15 +109,27 @@ def _completed_aiff_header(file: BinaryIO, size: int) -> bytes:
     return b"FORM" + (size - 8).to_bytes(4) + chunks + b"SSND" + (size - 16 - len(chunks)).to_bytes(4) if found else b""
 
 
+def _endless_wav_header(file: BinaryIO, size: int) -> bytes:
+    """A WAV header can't state 4 GB. Some programs write on, and leave a wrong length. For any other file, nothing."""
+    file.seek(0)
+    if size < (1 << 32) + 8 or file.read(4) != b"RIFF":
+        return b""
+    chunks, found, _ = file.read(1 << 16).partition(b"data")
+    return b"RIFF" + chunks + b"data\xff\xff\xff\xff" if found else b""
+
+
 def open_container(file: BinaryIO, padding: int = 0) -> InputContainer:
-    # Recorders write tags in any encoding, and none of them is used.
-    return av.open(_Nameless(file, padding), "r", container_options=_OPTIONS, metadata_errors="ignore")
+    return _open(_Nameless(file, padding), {})
 
 
 def open_stream(pipe: Any, ignore_length: bool) -> InputContainer:
     """Of anything that has `read`. Packets and probing are small, since FFmpeg waits until they are full."""
-    options = _OPTIONS | {"max_size": "4096", "probesize": "16384", "ignore_length": str(int(ignore_length))}
-    return av.open(pipe, "r", container_options=options, metadata_errors="ignore")
+    return _open(pipe, {"max_size": "4096", "probesize": "16384", "ignore_length": str(int(ignore_length))})
+
+
+def _open(file: Any, options: dict[str, str]) -> InputContainer:
+    # Recorders write tags in any encoding, and none of them is used.
+    return av.open(file, "r", container_options=_OPTIONS | options, metadata_errors="ignore")
 
 
 def is_litter(name: str) -> bool:

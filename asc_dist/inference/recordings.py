@@ -72,7 +72,8 @@ class Recording:
 
     @property
     def is_long(self) -> bool:
-        return self.pipe is not None or (self.stated_seconds or self.seconds) > LONG_SECONDS
+        huge = self.seconds * _BYTES_PER_SECOND > 1 << 32  # its header may have overflowed
+        return self.pipe is not None or huge or (self.stated_seconds or self.seconds) > LONG_SECONDS
 
     def decoded(self, *, live: bool = False) -> Iterator[Block]:
         """At its own sample rate. A pipe that is read `live` can't be read again."""

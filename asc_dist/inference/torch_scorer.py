@@ -18,7 +18,7 @@ from asc_dist.inference.pipeline import Pipeline, Votes
 from asc_dist.inference.recordings import Recording
 from asc_dist.inference.steps import Steps, Threshold, edges_of
 
-PART_SECONDS, PART_FRAMES = 300, 1 << 24  # a part has at most the one, and at most the other at the file's own rate
+PART_SECONDS, PART_FRAMES = 300, 1 << 23  # a part has at most the one, and at most the other at the file's own rate
 LONGEST_PERIOD, LONGEST_LIVE_PERIOD = 160, 5  # seconds
 EDGE_SECONDS = 0.25  # at the end of a part, where the resampler and the FFT lack what follows
 
