@@ -67,6 +67,10 @@ def test_an_svm_ensemble_takes_any_batch_size_and_length(toy_data, tmp_path):
     batches = [np.zeros((2, RATE)), *(sound[: batch * samples].reshape(batch, -1) for batch, samples in shapes)]
     for batch, rows in zip(batches, through(tmp_path / "model.onnx", batches)):
         np.testing.assert_allclose(rows, predicted(model, batch), atol=TOLERANCE)
+    exported, file = asc_dist.load(tmp_path / "model.onnx"), toy_data.parent / "audio/0-0-a.wav"
+    found, expected = exported.predict(file), model.predict(file)
+    assert found.probabilities == pytest.approx(expected.probabilities, abs=TOLERANCE)
+    assert (exported.threshold, found.trained_on) == (model.threshold, True)
 
 
 def test_everything_agrees_on_real_clips_through_the_papers_front_end(real_data, command, tmp_path):
