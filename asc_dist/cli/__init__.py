@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from asc_dist.cli import cluster, data, demo, doctor, ensemble, inference, recipes, report, training, tune
+from asc_dist.cli import cluster, data, demo, doctor, ensemble, export, inference, recipes, report, training, tune
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import out, say
@@ -20,7 +20,7 @@ PANELS: dict[str, list[Any]] = {
     "Experiment": [tune.tune, training.extend, training.curve],
     "Jobs": [cluster.status, cluster.cancel, cluster.profiles],
     "Results": [report.report],
-    "Use": [inference.predict, inference.evaluate, inference.export, inference.submission],
+    "Use": [inference.predict, inference.evaluate, export.export, inference.submission],
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -88,19 +88,6 @@ def evaluate(
         show_evaluation(figures)
 
 
-def export(
-    model: Model,
-    to: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
-    trust_code: TrustCode = False,
-) -> None:
-    """Write one ONNX file, from waveform to probabilities."""
-    from asc_dist.inference.export import export
-
-    difference = export(model, to, trust_code=trust_code)
-    size = f"{to.expanduser().stat().st_size / 1e6:,.1f} MB"
-    stdout.print(f"{to}: {size}. On test signals it differs from the model by {difference:.1e}.", soft_wrap=True)
-
-
 def submission(
     ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="An ensemble folder, or a gathered run.")],
     data: Annotated[Path, Option(metavar="DIR", help="The data copy of the evaluation set.")],

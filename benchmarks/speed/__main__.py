@@ -13,8 +13,13 @@ import torch
 
 from asc_dist.engine.hardware import native_bfloat16
 from asc_dist.system.cpus import granted_cpus
+from benchmarks.speed import predict, rows
 from benchmarks.speed.bench import Bench, Result
-from benchmarks.speed.rows import ROWS, Row
+from benchmarks.speed.rows import Row
+
+TRAINING = [rows.lcnn, rows.large_batch, rows.float32, rows.fast, rows.networks, rows.tagger, rows.sizes, rows.overhead]
+OTHERS = [rows.operations, rows.pretrained, rows.whole, rows.features, rows.scoring, rows.gather, rows.classes]
+ROWS = {each.__name__: each for each in (*TRAINING, *OTHERS, predict.predict, predict.timeline, rows.commands)}
 
 
 def hardware() -> str:

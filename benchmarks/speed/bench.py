@@ -72,11 +72,11 @@ def task(name: str, *arguments: Word, **variables: str) -> Result:
     return reported([sys.executable, "-m", "benchmarks.speed.tasks", name, *arguments], **variables)
 
 
-def elapsed(*arguments: Word) -> Result:
-    """Of a whole asc-dist command, too short to watch and time at once."""
+def elapsed(command: Sequence[Word]) -> Result:
+    """Of a whole command, too short to watch and time at once."""
     start = time.perf_counter()
-    subprocess.run([*ASC_DIST, *map(str, arguments)], check=True, capture_output=True)
-    return Result(time.perf_counter() - start, watch([*ASC_DIST, *arguments])[1])
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return Result(time.perf_counter() - start, watch(command)[1])
 
 
 def timed(command: Sequence[Word], **variables: str) -> Result:

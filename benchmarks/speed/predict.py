@@ -1,8 +1,6 @@
 """Whole `predict` commands against onnxruntime on our own export."""
 
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.speed.bench import ASC_DIST, RATE, Bench, Result, Word, watch
+from benchmarks.speed.bench import ASC_DIST, RATE, Bench, Result, elapsed, timed, watch
 from benchmarks.speed.rows import OURS, Row
 
 FILES, HOURS = 600, 24
@@ -25,19 +23,6 @@ for file in sorted(audio.iterdir()) if audio.is_dir() else [audio]:
 """
 
 
-def _watched(*command: Word) -> Result:
-    start = time.perf_counter()
-    _, peak = watch(command)
-    return Result(time.perf_counter() - start, peak)
-
-
-def _quick(*command: Word) -> Result:
-    """Too short to watch and time at once."""
-    start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return Result(time.perf_counter() - start, watch(command)[1])
-
-
 def predict(bench: Bench) -> Iterator[Row]:
     fold, exported, folder = bench.finished("lcnn"), bench.work / "lcnn.onnx", bench.work / "predict"
     watch([*ASC_DIST, "export", fold, "--to", exported])
@@ -50,12 +35,12 @@ def predict(bench: Bench) -> Iterator[Row]:
     def contenders(
         timer: Callable[..., Result], audio: Path, models: dict[str, Path]
     ) -> dict[str, Callable[[], Result]]:
-        ours = {name: partial(timer, *ASC_DIST, "predict", model, audio) for name, model in models.items()}
-        return ours | {"onnxruntime": partial(timer, sys.executable, "-c", ONNXRUNTIME, exported, audio)}
+        ours = {name: partial(timer, [*ASC_DIST, "predict", model, audio]) for name, model in models.items()}
+        return ours | {"onnxruntime": partial(timer, [sys.executable, "-c", ONNXRUNTIME, exported, audio])}
 
-    many = contenders(_watched, folder, {OURS: fold, "asc-dist, from the ONNX file": exported})
-    yield Row(f"`predict`, {FILES} WAV files, one LCNN", "s", many)
-    one = contenders(_quick, sources[0], {OURS: exported, "asc-dist, from the fold": fold})
+    many = contenders(timed, folder, {OURS: fold, "asc-dist, from the ONNX file": exported})
+    yield Row(f"`predict`, {FILES} WAV files, one LCNN", "s", many, 1)
+    one = contenders(elapsed, sources[0], {OURS: exported, "asc-dist, from the fold": fold})
     yield Row("`predict`, one file, from an ONNX file", "s", one)
 
 
@@ -67,5 +52,5 @@ def timeline(bench: Bench) -> Iterator[Row]:
             with soundfile.SoundFile(path, "w", RATE, 1, "PCM_S8") as file:
                 for _ in range(60 * hours):
                     file.write(noise)
-        command = partial(_watched, *ASC_DIST, "predict", fold, path, "--timeline")
+        command = partial(timed, [*ASC_DIST, "predict", fold, path, "--timeline"])
         yield Row(f"`predict --timeline`, {hours} h, one fold of `fast`", "s", {OURS: command}, 1)

@@ -179,8 +179,4 @@ def whole(bench: Bench) -> Iterator[Row]:
 def commands(bench: Bench) -> Iterator[Row]:
     run = bench.finished("lcnn").parent
     for words in (["--help"], ["status", run], ["recipes"]):
-        yield Row(f"`asc-dist {words[0]}`", "s", {OURS: partial(elapsed, *words)})
-
-
-TRAINING = (lcnn, large_batch, float32, fast, networks, tagger, sizes, overhead, operations, pretrained, whole)
-ROWS = {rows.__name__: rows for rows in (*TRAINING, features, scoring, gather, classes, commands)}
+        yield Row(f"`asc-dist {words[0]}`", "s", {OURS: partial(elapsed, [*ASC_DIST, *words])})

@@ -51,13 +51,15 @@ def test_in_an_ensemble_only_members_that_never_met_a_location_score_it(toy_run,
     assert_same(figures, json.loads((toy_run.ensemble / "metrics.json").read_text()))
 
 
-def test_an_ensembles_prediction_is_the_mean_of_its_members_svms(toy_run, toy_data):
+def test_an_ensembles_prediction_is_the_mean_of_its_members_svms_until_it_is_calibrated(toy_run, toy_data):
     model, stored = asc_dist.load(toy_run.ensemble), [Scores.read(fold.path / SCORES) for fold in toy_run.folds()]
     each = [
         mean_per_clip(svm_probabilities(m.svms, s.embeddings), s.crop_counts) for m, s in zip(model.members, stored)
     ]
-    found = [list(prediction.probabilities.values()) for prediction in model.predict_all(toy_data)]
+    plain = asc_dist.Predictor([member._replace(calibration=None) for member in model.members])
+    found = [list(prediction.probabilities.values()) for prediction in plain.predict_all(toy_data)]
     np.testing.assert_allclose(found, np.mean(each, 0), atol=1e-5)
+    assert [each.label for each in model.predict_all(toy_data)] == [model.classes[k] for k in np.argmax(found, 1)]
 
 
 @pytest.mark.parametrize(("prefix", "gain", "scored"), [("", 0.9, 12), ("new ", None, 12), ("new ", 0.9, 48)])
