@@ -17,7 +17,7 @@ from tests import plugins
 from tests.toys import CLASSES, TOY, flags
 
 SMALL = [*TOY, "model.name=tests.plugins:small", "train.compile=false"]
-POOR = [*SMALL, "train.learning_rate=1e-7", "augment.extra=[tests.plugins:disturb]"]
+POOR = [*SMALL, "train.epochs=5", "train.learning_rate=1e-7", "augment.extra=[tests.plugins:disturb]"]
 RATES = ["train.learning_rate=1e-7:1e-2"]
 
 
@@ -34,6 +34,11 @@ def tune(data, out, trials=8, space=RATES, overrides=POOR, recipe="lcnn"):
 def finished(toy_data, tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("study"))
     return study, tune(toy_data, study.path)
+
+
+@pytest.fixture(autouse=True)
+def _one_plot_is_enough(finished, monkeypatch):
+    monkeypatch.setattr("asc_dist.workflows.tune.summary.save_plot", lambda *_: None)
 
 
 def test_a_study_finds_a_better_rate_and_stops_poor_trials(finished):
@@ -133,7 +138,7 @@ def test_with_two_workers_a_trial_knows_all_but_the_two_before_it(toy_data, tmp_
     ("space", "overrides", "message"),
     [
         (["train.learning_rate=1e-7:1e-1"], POOR, "started with --try train.learning_rate=1e-7:1e-2"),
-        (RATES, [*POOR, "train.epochs=11"], r"train.epochs = 10 \(now 11\)"),
+        (RATES, [*POOR, "train.epochs=11"], r"train.epochs = 5 \(now 11\)"),
     ],
 )
 def test_another_space_or_recipe_is_refused(space, overrides, message, finished, toy_data):
