@@ -73,7 +73,8 @@ def check_before_queueing(recipe: Recipe, copy: Copy, numbers: list[int], profil
     """What would otherwise fail only after hours in the queue."""
     model, same_environment = recipe.model, not (profile.python or profile.setup)
     check_recipe(recipe, profile.nodes * profile.per_node, on_gpus=profile.gpus > 0, imports=same_environment)
-    if model.tagger or model.start_from or model.backbone:
+    has_budget = recipe.budget.model_dump(exclude_none=True)
+    if model.tagger or model.start_from or model.backbone or recipe.train.teacher or has_budget:
         from asc_dist.engine.earlier_models import check_pretrained  # the only check that needs torch
 
         check_pretrained(recipe, copy, numbers)

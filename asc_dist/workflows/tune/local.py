@@ -47,9 +47,8 @@ def run_study(request: StudyRequest) -> Summary:
     check_locks(study.path)
     recipes = [(recipe, plan.copy) for plan in request.plans for recipe in plan.recipes().values()]
     if left := [trial for trial in map(study.trial, asked) if trial.state not in SETTLED]:
-        for recipe, _ in recipes:
+        for recipe, copy in recipes:
             check_recipe(recipe, 1, on_gpus=hardware.training_gpus() > 0)
-        for recipe, copy in {recipe.model.model_dump_json(): (recipe, copy) for recipe, copy in recipes}.values():
             check_pretrained(recipe, copy, [1])
     with study.claim():
         _take_over(study)
