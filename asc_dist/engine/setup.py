@@ -30,10 +30,9 @@ from asc_dist.runs.plan import is_multi_label
 from asc_dist.scoring.metrics import targets
 from asc_dist.scoring.scores import Scores, is_by_file, mean_per_clip
 from asc_dist.system import source_code
-from asc_dist.system.console import say
+from asc_dist.system.console import say_once
 
 EXAMPLE_CLIPS = 16  # give a fine-tuned backbone its first statistics, which a short run wouldn't have time to learn
-_say_once = functools.cache(say)  # a fold is set up twice: to check it, then to train it
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ def _top_hz(recipe: Recipe, copy: Copy, split: Split, spectrograms: Spectrograms
     spectrograms = spectrograms or cache.spectrograms(copy, recipe.features)
     truth, locations = targets(clips, copy.classes), [clip.location for clip in clips]
     if top_hz := common_top_hz(FrontEnd(recipe.features), spectrograms, split.train, truth, locations):
-        _say_once(
+        say_once(
             f"Some classes have more narrow-band recordings than others, so fold {split.number} uses only the sound "
             f"below {top_hz / 1000:.1f} kHz. If bandwidth is what you want to classify, set data.equal_bandwidth=false."
         )

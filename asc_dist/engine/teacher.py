@@ -1,6 +1,5 @@
 """Distillation: a teacher's probabilities join the labels, and the student also learns to predict its embedding."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,14 +26,13 @@ from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.scoring.metrics import THRESHOLD, targets
 from asc_dist.scoring.scores import mean_per_clip
-from asc_dist.system.console import say
+from asc_dist.system.console import say_once
 from asc_dist.system.files import write_bytes
 
 COMPONENTS = 64
 EMBEDDING_WEIGHT = 5.0  # of its mean squared error beside the classes' loss, at a `teacher_weight` of 1
 LOGIT_SPREAD = 1.5  # the deviation to which logits are scaled, which serves as a temperature for any teacher
 TAG_TEMPERATURE = 2.0
-_say_once = functools.cache(say)  # a fold is set up twice: to check it, then to train it
 Part = tuple[Copy, list[int]]  # some clips of a copy
 
 
@@ -159,7 +157,7 @@ def _unlabelled(name: str, labelled: Copy, split: Split) -> Part:
             "or audio with its held-out clips. Name a data copy of other recordings."
         )
     if barred and is_main_process():
-        _say_once(
+        say_once(
             f"Fold {split.number} leaves out {len(barred):,} unlabelled clip(s) that share a location or audio with "
             f"its held-out clips: {listing((copy.clips[i].filename for i in barred), 3)}."
         )

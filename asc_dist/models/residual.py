@@ -9,6 +9,7 @@ from asc_dist.models.cpu.fused import batch_norm, leaky_relu
 from asc_dist.models.layers import SqueezeExcitation, convolve_patches
 
 Stride = tuple[int, int]
+VECTOR_CHANNELS = 16
 
 
 class ConvNorm(nn.Sequential):
@@ -22,6 +23,9 @@ class ConvNorm(nn.Sequential):
         assert isinstance(conv, nn.Conv2d)
         if x.is_cpu and conv.in_channels == 1:
             x = convolve_patches(F.pad(x, [conv.kernel_size[0] // 2] * 4), conv.weight, conv.stride)
+        elif conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < VECTOR_CHANNELS:
+            # With a stride and less than a vector of channels, oneDNN's backward pass writes outside its buffer.
+            x = F.conv2d(x[:, :, :: conv.stride[0], :: conv.stride[1]], conv.weight)
         elif x.shape[3] < conv.stride[1]:
             # On a map narrower than the stride, oneDNN's bfloat16 weight gradient reads memory that it never wrote.
             x = conv(F.pad(x, (0, conv.stride[1] - x.shape[3])))

@@ -29,6 +29,7 @@ from asc_dist.runs import training_log
 from asc_dist.system import source_code
 from asc_dist.system.files import Damaged, check_format, parse_record, write_bytes, write_json
 from asc_dist.system.guard import Guard, guarding
+from asc_dist.system.locks import is_held
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -117,13 +118,7 @@ class FoldFolder:
     @property
     def live(self) -> bool:
         """Whether a process is training this fold now."""
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # someone else's run, which we may only read
-            return False
+        return is_held(self.path / ".lock")
 
     @property
     def started(self) -> bool:
@@ -287,13 +282,17 @@ def _is_planned(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> bool:
         return False
 
 
+def other_data(data: Path, fingerprint: str) -> str:
+    """The data that some work began on, and the beginning of a sentence on how to get it back."""
+    then = data / "earlier" / f"{fingerprint}.arrow"
+    way = f"Add --data {shlex.quote(str(then))}" if then.is_file() else "Repeat its settings"
+    return f"other data ({data}, as it was then). {way}"
+
+
 def _difference(fold: FoldFolder, recipe: Recipe, fingerprint: str) -> str:
     """What the fold was started with, and the beginning of a sentence on how to continue it."""
     if fold.origin()["fingerprint"] != fingerprint:
-        data = Path(fold.origin()["data"])
-        then = data / "earlier" / f"{fold.origin()['fingerprint']}.arrow"
-        way = f"Add --data {shlex.quote(str(then))}" if then.is_file() else "Repeat its settings"
-        return f"other data ({data}, as it was then). {way}"
+        return other_data(Path(fold.origin()["data"]), fold.origin()["fingerprint"])
     before, asked = fold.recipe().training_settings(), recipe.training_settings()
     if keys := [f"{key} = {before[key]!r} (now {value!r})" for key, value in asked.items() if before[key] != value]:
         if fold.finished and len(keys) == 1 and keys[0].startswith("train.epochs"):

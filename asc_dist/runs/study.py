@@ -23,6 +23,7 @@ from asc_dist.recipe.space import Space, Values, as_overrides
 from asc_dist.runs.folder import METRICS, FoldFolder, Run, read_metrics, read_stored, write_stored
 from asc_dist.scoring.figures import main_metric
 from asc_dist.system.files import tail
+from asc_dist.system.locks import is_held
 
 STUDY_FILE = "study.json"
 State = Literal["unfinished", "done", "pruned", "diverged", "failed"]
@@ -188,13 +189,7 @@ class Study:
     @property
     def live(self) -> bool:
         """Whether a process outside the queue is running it now."""
-        try:
-            with FileLock(self.path / ".running.lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # someone else's study, which we may only read
-            return False
+        return is_held(self.path / ".running.lock")
 
     def info(self) -> StudyInfo:
         stored = read_stored(self.path / STUDY_FILE, tries=list, trials=int)

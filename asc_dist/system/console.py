@@ -1,5 +1,6 @@
 """Results go to standard output and progress to standard error, in plain lines where that is no terminal."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,9 @@ PLAIN_LINE_SECONDS = 15
 def say(message: str) -> None:
     """One line of progress, left for the terminal to wrap so that paths and commands can be copied."""
     err.print(message, soft_wrap=True)
+
+
+say_once = functools.cache(say)  # a fold may be set up twice: to check it, then to train it
 
 
 def duration(seconds: float) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
+from filelock import FileLock, Timeout
 
 from asc_dist.errors import UserError
 from asc_dist.system.files import nearest_folder
@@ -35,3 +36,14 @@ def check_locks(folder: Path, *, across_nodes: bool = False) -> None:
                 f"{innermost.mountpoint} is mounted with `{min(local)}`, so a lock in {folder} would not keep out "
                 f"another node. {WAY_OUT}"
             )
+
+
+def is_held(lock: Path) -> bool:
+    """It takes the lock for a moment."""
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # someone else's folder, which we may only read
+        return False

@@ -213,3 +213,10 @@ def test_matches_the_reference_on_a_gpu(name):
     without_dropout(ours, plain)
     batch = [tensor.cuda() for tensor in masked_batch(name, 37, 45)]
     torch.testing.assert_close(step(ours.cuda(), batch), step(plain.cuda(), batch))
+
+
+def test_a_network_of_very_few_channels_trains_without_corrupting_memory():
+    network = Tagger(3, 16, 32, width=2).to(memory_format=torch.channels_last)
+    for _ in range(15):
+        network(torch.randn(8, 1, 16, 32)).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())

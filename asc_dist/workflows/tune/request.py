@@ -12,7 +12,7 @@ from asc_dist.data.split import is_on, location_hashes, splits_of
 from asc_dist.errors import UserError, listing
 from asc_dist.recipe.load import Table, flatten, load, load_members
 from asc_dist.recipe.space import Space, Values, as_overrides
-from asc_dist.runs.folder import RUNS
+from asc_dist.runs.folder import RUNS, other_data
 from asc_dist.runs.plan import Plan, make_plan, name_of
 from asc_dist.runs.study import Study, StudyInfo
 from asc_dist.system.files import write_bytes
@@ -111,8 +111,7 @@ def _difference(study: Study, info: StudyInfo, asked: dict[str, Any]) -> str:
     if before.space != info.space:
         return f"{' '.join(f'--try {text}' for text in before.tries)}. Repeat that"
     if before.fingerprint != info.fingerprint:
-        then = Path(before.data, "earlier", f"{before.fingerprint}.arrow")
-        return f"other data ({before.data}, as it was then). {f'Add --data {then}' if then.is_file() else 'Restore it'}"
+        return other_data(Path(before.data), before.fingerprint)
     changed = [key for key in settings | asked if settings.get(key) != asked.get(key)]
     keys = [f"{key} = {settings.get(key)!r} (now {asked.get(key)!r})" for key in changed]
     return f"{listing(keys)}. Repeat its settings" if keys else ""
