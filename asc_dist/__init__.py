@@ -18,6 +18,7 @@ __all__ = [
     "cross_validate",
     "evaluate",
     "export",
+    "export_int8",
     "load",
     "prepare",
     "train_fold",
@@ -31,6 +32,7 @@ _HOMES = {
     "load": "inference.predictor",
     "evaluate": "inference.evaluate",
     "export": "inference.export",
+    "export_int8": "inference.export",
     "prepare": "data.prepare",
     "cross_validate": "workflows.crossval",
     "train_fold": "workflows.crossval",
@@ -40,7 +42,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from asc_dist.data.prepare import prepare
     from asc_dist.inference.evaluate import evaluate
-    from asc_dist.inference.export import export
+    from asc_dist.inference.export import export, export_int8
     from asc_dist.inference.predictor import Prediction, Predictor, load
     from asc_dist.workflows.crossval import cross_validate, train_fold
     from asc_dist.workflows.tune.local import tune

@@ -99,7 +99,7 @@ class Batches(Sampler):
         index = self.spectrograms.locate(clips, starts)
         draws: dict[str, np.ndarray | Tensor] = {"targets": self.truth[rows], "index": index}
         if self.soft:
-            nearest = self.first_crops[rows] + self.spectrograms._nearest_test_crop(clips, starts)
+            nearest = self.first_crops[rows] + self.spectrograms.nearest_test_crop(clips, starts)
             draws |= {name: values[nearest] for name, values in self.soft._asdict().items() if values is not None}
         if self.spectrograms.log_mel.is_cpu and self.torch_device.type != "cpu":  # too large to stay there
             gathered = self.spectrograms.gather(torch.from_numpy(index))

@@ -1,4 +1,4 @@
-"""Distillation: a teacher's probabilities join the labels, and the student also learns to predict its embedding."""
+"""Distillation: a teacher's probabilities join the labels. A teacher of other classes teaches its embedding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -120,9 +120,8 @@ def distil(
                 f"train.teacher, {file}, has other classes than {copy.path}, so it can't label clips for this "
                 "student. Train the teacher on this data."
             )
-        embeddings += (
-            [teacher_outputs.components(teacher_outputs.standardised(embedding), COMPONENTS)] if embeds else []
-        )
+        else:
+            embeddings.append(teacher_outputs.components(teacher_outputs.standardised(embedding), COMPONENTS))
         identities.append(teacher_outputs.identity(teacher))
         seen |= teacher.seen_hashes
 
@@ -137,7 +136,7 @@ def distil(
     return Distillation(
         [*split.train, *(len(copy.clips) + i for _, clips in parts[1:] for i in clips)],
         truth,
-        SoftTargets(blended, _common_embedding(embeddings) if embeds else None),
+        SoftTargets(blended, _common_embedding(embeddings) if embeddings else None),
         spectrograms[1] if recipe.train.unlabelled else None,
         seen,
         hash_of(identities),

@@ -50,7 +50,7 @@ class Calibration:
         # A mean of members is flatter than they are, though it is right more often. Held-out clips can't show that,
         # since only one fold may vote on each, so the mean gets its members' sharpness back.
         restored = ((evidence.sharpness + 1e-6) / (sharpness(evidence.logs) + 1e-6)).square()
-        logits = evidence.logs * restored.clamp(1, MOST_SHARPENING) / temperature
+        logits = evidence.logs * restored.clamp(1.0, MOST_SHARPENING) / temperature
         # No class may pass the vote's own label.
         ceiling = logits.gather(1, evidence.probabilities.argmax(1, keepdim=True))
         sure = (torch.minimum(logits, ceiling) + TIE_BREAK * logits_of(evidence.probabilities)).softmax(1)

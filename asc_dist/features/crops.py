@@ -94,7 +94,7 @@ class Spectrograms:
         """(3 or 4, crops): what `gather` needs to know of each crop."""
         index = [self._first_frames[clips], starts, self.lengths[clips]]
         if self.tagger_embeddings is not None:
-            index.append(self._first_crops[clips] + self._nearest_test_crop(clips, starts))
+            index.append(self._first_crops[clips] + self.nearest_test_crop(clips, starts))
         return np.stack(index)
 
     def gather(self, index: Tensor) -> list[Tensor]:
@@ -109,7 +109,7 @@ class Spectrograms:
         crops, *embeddings = (tensor.to(torch_device) for tensor in self.gather(index))
         return log_power(crops), embeddings
 
-    def _nearest_test_crop(self, clips: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    def nearest_test_crop(self, clips: np.ndarray, starts: np.ndarray) -> np.ndarray:
         hop, last = self.crop_frames // 2, self.crop_counts[clips] - 1
         regular = np.minimum((starts + hop // 2) // hop, last)
         last_start = np.maximum(self.lengths[clips] - self.crop_frames, 0)
