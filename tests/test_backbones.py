@@ -155,7 +155,8 @@ def test_a_product_of_folds_is_exported(recipe, kind, backbone, toy_data, tmp_pa
     scores = Scores.read(run.ensemble / SCORES)
     first, second = (predicted(asc_dist.load(fold.path), toy_data, scores) for fold in run.folds())
     product = np.sqrt(first * second)
-    together = predicted(asc_dist.load(run.path), toy_data, scores)
+    plain = asc_dist.Predictor([member._replace(calibration=None) for member in asc_dist.load(run.path).members])
+    together = predicted(plain, toy_data, scores)
     np.testing.assert_allclose(together, product / product.sum(1, keepdims=True), atol=1e-5)
     assert asc_dist.export(run.path, tmp_path / "model.onnx") < 2e-3
 

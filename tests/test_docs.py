@@ -18,6 +18,7 @@ from asc_dist.data import synth
 from asc_dist.data.prepare import prepare
 from asc_dist.recipe import load
 from asc_dist.recipe.schema import Recipe
+from asc_dist.report import charts
 from asc_dist.workflows.crossval import cross_validate
 from tests.backbones import save_backbone
 from tests.toys import RATE, TOY, make_toy_data
@@ -28,7 +29,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_RUN = re.compile(r"download|archives|--slurm|dcase2020-eval|FSDKaggle|-ast|MIT/|tensorboard|\$|demo|hf://")
 TINY = [*TOY, "train.epochs=1", "train.compile=false", "features.hop=256", "cv.folds=2"]
 
-SHRUNK = {("--trials", "20"): "2", ("--epochs", "50"): "1"}
+SHRUNK = {("--trials", "20"): "2", ("--epochs", "50"): "1", ("--seeds", "5"): "2"}
 
 
 def blocks(page):
@@ -51,6 +52,7 @@ def tiny_recipes(tmp_path_factory):
         return resolve(path, [*changes, *map(load._override, [*TINY, *narrow])])
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(charts, "MOST_EMBEDDED", 10)
         patch.setattr(load, "_resolve", shrunk)
         yield
 

@@ -13,7 +13,8 @@ from asc_dist.data.prepare import prepare
 from asc_dist.engine import cache
 from asc_dist.engine.tagging import embed_audio
 from asc_dist.errors import UserError
-from asc_dist.inference.recordings import in_copy
+from asc_dist.inference.evaluate import score
+from asc_dist.inference.recordings import Recording, in_copy
 from asc_dist.models import model_file
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger, weights_digest
@@ -40,7 +41,7 @@ def small_ast(tmp_path_factory):
 
 
 def probabilities(model, data, clip):
-    (prediction,) = next(model.stream([in_copy(Copy(data))[clip]]))
+    (prediction,) = next(model.stream([in_copy(Copy(data))[clip]])).predictions
     return np.array(list(prediction.probabilities.values()))
 
 
@@ -58,7 +59,7 @@ def test_every_shipped_recipe_trains_saves_reloads_and_scores(name, toy_data, tm
         overrides = [*TINY, f"model.backbone={save_backbone('ast' if name == 'ast' else 'resnet', tmp_path / 'net')}"]
     (run,) = cross_validate(name, data=toy_data, out=tmp_path / "run", overrides=overrides, folds=[1])
     assert len(run.member_folds()) == (len(recipe.ensemble.members) or 1)
-    assert (run.ensemble / "metrics.json").exists() == (name != "tagger")
+    assert (run.ensemble / "metrics.json").exists()
     for fold in run.member_folds():
         assert fold.metrics()["clips"] == 12
         assert_reloads(fold, toy_data)
@@ -84,11 +85,13 @@ def test_a_tagger_guided_ensemble_predicts_and_exports_what_training_scored(tagg
     scores, model = Scores.read(run.ensemble / SCORES), asc_dist.load(run.path)
     files = [toy_data.parent / clip.filename for clip in scores.clips]
     predicted = [list(prediction.probabilities.values()) for prediction in model.predict_all(files)]
-    np.testing.assert_allclose(predicted, scores.probabilities, atol=1e-4)
+    # The stored scores have the temperatures that left their own locations out.
+    held_out = score(model, [Recording.of(file) for file in files], clips=scores.clips)
+    np.testing.assert_allclose(held_out, scores.probabilities, atol=1e-4)
     asc_dist.export(run.path, tmp_path / "model.onnx")
     waves = np.stack([audio.read(file, RATE) for file in files])
     (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"waveform": waves})
-    np.testing.assert_allclose(exported, scores.probabilities, atol=1e-3)
+    np.testing.assert_allclose(exported, predicted, atol=1e-3)
 
 
 def test_tagger_outputs_are_computed_once(tagger, toy_data, monkeypatch):

@@ -17,11 +17,10 @@ def warm_cache(folds: Sequence[FoldFolder], *, taggers: bool = True) -> None:
     for fold in folds:
         with fold.recording_errors():
             recipe = fold.recipe()
-            runs_a_network = recipe.model.has_cached_network or recipe.train.teacher
-            if runs_a_network and not taggers:
+            if recipe.has_cached_network and not taggers:
                 copy = Copy(fold.origin()["data"], fold.origin()["fingerprint"])
                 check_pretrained(recipe, copy, [fold.number])
                 cache.spectrograms(copy, recipe.features)
             else:
-                on_gpu = runs_a_network and hardware.training_gpus()
+                on_gpu = recipe.has_cached_network and hardware.training_gpus()
                 FoldSetup.of(fold, hardware.default_torch_device() if on_gpu else hardware.CPU)

@@ -48,8 +48,9 @@ class Calibration:
         if self.multi_label:
             return (logits_of(evidence.probabilities, True) / temperature).sigmoid() * familiarity
         # A mean of members is flatter than they are, though it is right more often. Held-out clips can't show that,
-        # since only one fold may vote on each, so the mean gets its members' sharpness back.
-        restored = ((evidence.sharpness + 1e-6) / (sharpness(evidence.logs) + 1e-6)).square()
+        # since only one fold may vote on each, so the mean is sharpened by how much its members disagree. Their noise
+        # shrinks a fitted slope by that ratio's square, and a softmax's by about one power more.
+        restored = ((evidence.sharpness + 1e-6) / (sharpness(evidence.logs) + 1e-6)) ** 3
         logits = evidence.logs * restored.clamp(1.0, MOST_SHARPENING) / temperature
         # No class may pass the vote's own label.
         ceiling = logits.gather(1, evidence.probabilities.argmax(1, keepdim=True))

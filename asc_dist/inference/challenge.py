@@ -18,7 +18,7 @@ from asc_dist.inference.evaluate import score
 from asc_dist.inference.predictor import Predictor
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
-from asc_dist.recipe.schema import Augment
+from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.published import is_papers_data
 from asc_dist.runs.resolve import identify
@@ -94,8 +94,8 @@ def write(
             "Give the evaluation set (`asc-dist download dcase2020-eval`), or use `asc-dist evaluate` for a score."
         )
     sources = [FoldFolder(folder / member["source"]) for member in about["members"]]
-    augments = [fold.recipe().augment for fold in sources if fold.recipe_file.is_file()]
-    system = _system(predictor.members, augments) | {"source_code": info.source_code}
+    recipes = [fold.recipe() for fold in sources if fold.recipe_file.is_file()]
+    system = _system(predictor.members, recipes) | {"source_code": info.source_code}
     results = _results(about, ensemble_folder.metrics(folder))
     out.mkdir(parents=True, exist_ok=True)  # before the long part, in case it can't be made
 
@@ -109,7 +109,7 @@ def write(
 
     for note in _notes(info, meta, classes, copy):
         say(f"Note: {note}")
-    if len(augments) < len(sources):
+    if len(recipes) < len(sources):
         say("Note: Some members' runs are gone, so check data_augmentation and external_datasets in the meta file.")
     return paths
 
@@ -134,13 +134,13 @@ def _author(text: str) -> tuple[str, str | None, str | None, str]:
     return parts[0], parts[1], parts[2], parts[3]
 
 
-def _system(members: Sequence[Member], augments: Sequence[Augment]) -> dict[str, Any]:
+def _system(members: Sequence[Member], recipes: Sequence[Recipe]) -> dict[str, Any]:
     classifiers = [member.classifier for member in members]
     taggers = {id(each.tagger): each.tagger for each in classifiers if each.tagger}.values()
     networks = [part.model if isinstance(part, HubTagger) else part.network for part in (*classifiers, *taggers)]
     parameters = sum(parameter.numel() for network in networks for parameter in network.parameters())
     parameters += sum(values.numel() for member in members for svm in member.svms.values() for values in svm.buffers())
-    external = _external_data(classifiers, augments)
+    external, augments = _external_data(classifiers, recipes), [recipe.augment for recipe in recipes]
     augmentation = [name for each in augments for key, name in _AUGMENTATIONS.items() if getattr(each, key)]
     kinds = {"power": "mel energies", "log": "log-mel energies", "decibel": "log-mel energies"}
     methods = [Path(each.model.backbone or each.model.name).name for each in classifiers]
@@ -161,7 +161,7 @@ def _system(members: Sequence[Member], augments: Sequence[Augment]) -> dict[str,
     }
 
 
-def _external_data(classifiers: Sequence[Classifier], augments: Sequence[Augment]) -> dict[str, str]:
+def _external_data(classifiers: Sequence[Classifier], recipes: Sequence[Recipe]) -> dict[str, str]:
     """Name -> use. A model doesn't record what its tagger or parent trained on, so the user completes the entries."""
     found = {}
     for classifier in classifiers:
@@ -172,7 +172,11 @@ def _external_data(classifiers: Sequence[Classifier], augments: Sequence[Augment
             found[f"Training data of the model {Path(backbone).name}"] = "pre-trained model"
         if parent := classifier.model.start_from:
             found[f"Training data of the model {Path(parent).name}"] = "pre-trained model"
-    for folder in filter(None, (each.microphone_folder for each in augments)):
+    for teacher in filter(None, (recipe.train.teacher for recipe in recipes)):
+        found[f"Training data of the teacher {Path(teacher).name}"] = "pre-trained model"
+    for copy in filter(None, (recipe.train.unlabelled for recipe in recipes)):
+        found[f"Unlabelled recordings ({Path(copy).name})"] = "directly"
+    for folder in filter(None, (recipe.augment.microphone_folder for recipe in recipes)):
         found[f"Microphone impulse responses ({Path(folder).name})"] = "directly"
     return found
 

@@ -121,11 +121,6 @@ class Model(Settings):
         """Whether only a head learns, from a backbone's cached output."""
         return self.freeze == 1
 
-    @property
-    def has_cached_network(self) -> bool:
-        """Whether filling the cache runs a network, which a GPU speeds up."""
-        return bool(self.tagger) or self.is_frozen
-
     @model_validator(mode="after")
     def _applies(self) -> Self:
         if self.name not in NETWORK_KEYS and not self.is_users_own:
@@ -233,6 +228,11 @@ class Recipe(Settings):
                 "augment.extra can't run before a frozen backbone, whose output is cached. Lower model.freeze"
             )
         return self
+
+    @property
+    def has_cached_network(self) -> bool:
+        """Whether filling the cache runs a network, which a GPU speeds up."""
+        return bool(self.model.tagger or self.train.teacher) or self.model.is_frozen
 
     def own_code(self) -> list[str]:
         """The user's network, augmentations and loss, as `module:name`."""

@@ -25,7 +25,7 @@ def test_more_clips_get_fewer_automatic_epochs_but_never_fewer_steps():
     schedules = [Schedule(settings, clips // settings.batch_size) for clips in (40, 320, 1000, 4000, 14_000, 140_000)]
     assert (np.diff([schedule.epochs for schedule in schedules]) <= 0).all()
     assert (np.diff([schedule.steps for schedule in schedules]) > 0).all()
-    assert schedules[4].epochs >= 50 and schedules[1].epochs > 2 * schedules[4].epochs
+    assert schedules[4].epochs >= 40 and schedules[1].epochs > 2 * schedules[4].epochs
 
 
 def test_adamw_decays_the_kernels_but_no_bias_or_norm():

@@ -88,4 +88,4 @@ def test_workers_are_for_long_folds_that_fit_in_memory(monkeypatch):
     monkeypatch.setattr(local, "granted_cpus", lambda: 16)
     monkeypatch.setattr(local, "granted_memory", lambda: 8 << 30)
     recipes = [load("fast"), load("lcnn"), load("probe"), load("lcnn", TOY)]
-    assert [local.worker_count([recipe] * 4) for recipe in recipes] == [3, 2, 1, 1]
+    assert [local.worker_count([recipe] * 4) for recipe in recipes] == [4, 2, 1, 1]

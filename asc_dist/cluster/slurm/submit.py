@@ -219,7 +219,7 @@ class Submitter(Submission):
 
     def _cache(self) -> SbatchCall:
         recipes = self.plan.recipes()
-        resources = self.profile.for_cache(taggers=any(recipes[fold].model.has_cached_network for fold in self.folds))
+        resources = self.profile.for_cache(taggers=any(recipes[fold].has_cached_network for fold in self.folds))
         return self.call("cache", "features", "cache.log", resources, [], self._tasks())
 
     def _array(self) -> SbatchCall:
