@@ -235,3 +235,9 @@ def test_a_probe_records_the_revision_and_licence_of_its_backbone(toy_data, tmp_
     fold = asc_dist.train_fold("probe", data=toy_data, out=tmp_path, overrides=["model.backbone=resnet18"])
     about = model_file.read(fold.path / MODEL)[1].backbone
     assert (len(about["revision"]), about["licence"]) == (40, "apache-2.0") and fold.metrics()["accuracy"] > 0.9
+
+
+def test_a_probe_trains_on_fewer_clips_than_its_batch(backbone, toy_data, tmp_path):
+    overrides = settings(backbone("resnet"), "train.batch_size=64")
+    fold = asc_dist.train_fold("probe", data=toy_data, out=tmp_path, overrides=overrides)
+    assert fold.metrics()["step"] == 2 and fold.metrics()["accuracy"] > 0.9

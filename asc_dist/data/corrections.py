@@ -51,6 +51,12 @@ def stored(folder: Path) -> dict[str, Correction]:
     }
 
 
+def flattery(folder: Path) -> list[str]:
+    """The caveat on the scores of a copy whose labels were corrected, or nothing."""
+    changed = sum(own.labels != own.in_source for own in stored(folder).values())
+    return [f"{changed:,} label(s) were corrected after a review. {FLATTERY}"] * bool(changed)
+
+
 class Corrections:
     """Those that a copy has kept, and those of one more table. `apply` must see every clip before `check`."""
 

@@ -43,7 +43,7 @@ def splits_of(copy: Copy, recipe: Recipe, numbers: Sequence[int] = ()) -> list[S
         share = recipe.data.validation or TRIAL_VALIDATION * (settings.purpose == "trial")
         train, validation = hold_out(copy.clips, [i for i in fold.train if i not in barred], share)
         train = take_share(copy.clips, train, recipe.data.share)
-        if len(train) < recipe.train.batch_size:
+        if len(train) < recipe.train.batch_size and not recipe.model.is_frozen:  # a head has no batch norm to suffer
             raise UserError(
                 f"Fold {fold.number} has {len(train)} training clips, fewer than one batch of "
                 f"{recipe.train.batch_size}. Add clips, or use --set train.batch_size={max(2, len(train) // 2)}"

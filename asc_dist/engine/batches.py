@@ -31,7 +31,7 @@ class Sampler:
     def __init__(self, clips: Sequence[int], truth: np.ndarray, recipe: Recipe, torch_device: torch.device) -> None:
         """`truth` is (len(clips), classes), bool."""
         self.clips, self.truth, self.torch_device = np.array(clips), truth, torch_device
-        self.size, self.seed = recipe.train.batch_size, recipe.train.seed
+        self.size, self.seed = min(recipe.train.batch_size, len(clips)), recipe.train.seed
         self.weights = balancing_weights(truth) if recipe.data.balance else None
         self.per_epoch = len(clips) // self.size  # what is left over differs from epoch to epoch
         self._epoch, self._order = -1, self.clips

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from asc_dist.data.corrections import flattery
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.models import model_file
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder
@@ -33,14 +34,16 @@ def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
     headers = [model_file.read(fold.path / MODEL)[1] for fold in {fold.run: fold for fold in folds}.values()]
     clips = list({clip.filename: clip for fold in folds for clip in read_clips(fold.path / SCORES)}.values())
     yield f"# {_text(about['name'])}\n"
-    yield f"An audio {'tagger' if figures['multi_label'] else 'classifier'}: {ensemble_folder.summary(about)}.\n"
+    kind, rates = "tagger" if figures["multi_label"] else "classifier", {h.features.sample_rate for h in headers}
+    yield f"An audio {kind}, made of {len(folds)} network(s){' with SVMs' * bool(about['kernels'])}."
+    yield f"It takes any audio file, and works in mono at up to {max(rates) / 1000:g} kHz.\n"
     yield "```sh\nasc-dist predict hf://OWNER/NAME recording.wav\n```\n\n## Data\n"
     places, devices = (
         {clip.location for clip in clips if clip.has_location},
         {clip.device for clip in clips if clip.device},
     )
     origin = f", from {len(places):,} location(s)" * bool(places) + f", on {len(devices):,} device(s)" * bool(devices)
-    yield f"{len(clips):,} clips, {sum(clip.seconds for clip in clips) / 3600:,.2f} hours in all{origin}.\n"
+    yield f"{len(clips):,} clips, {sum(clip.seconds for clip in clips) / 60:,.0f} minutes in all{origin}.\n"
     if about["synthetic"]:
         yield "**The data is synthetic: these scores say nothing about real recordings.**\n"
     yield f"## Scores\n\nOn {figures['clips']:,} clips ({figures['scored_on']}): {headline(figures)}."
@@ -48,10 +51,12 @@ def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
     yield from _classes(about["classes"], figures)
     yield "\n## Limits\n"
     yield "- The scores hold for places and recorders like those of the data. Another microphone can cost a lot."
+    yield from (f"- {text}" for text in flattery(Path(folds[0].origin()["data"])))
     if about["threshold"] is None:
         yield "- Its probabilities are not calibrated, and it chooses among its classes whatever it hears."
     else:
-        yield "- It answers `unknown` for audio that is unfamiliar or too close to call, but can miss some."
+        least = "every tag's own threshold" if figures["multi_label"] else f"{about['threshold']:.0%}"
+        yield f"- Below a probability of {least} it answers `unknown`. That catches much unfamiliar audio, but not all."
     yield from (
         f"- It needs the class {_text(h.model.name)}, and `--trust-code`." for h in headers if h.model.is_users_own
     )
@@ -60,6 +65,8 @@ def _lines(folder: Path, folds: Sequence[FoldFolder]) -> Iterator[str]:
     for name, licence in backbones.items():
         name = Path(name).name if Path(name).is_absolute() else name
         yield f"- It holds weights of {_text(name)}, whose licence is {_text(licence or 'not stated')}."
+    for teacher in filter(None, dict.fromkeys(fold.recipe().train.teacher for fold in folds)):
+        yield f"- It was distilled from {_text(Path(teacher).name)}, whose terms may apply too."
     terms = "DCASE2020's audio is for non-commercial use." if about["data_name"] else "Its publisher must state them."
     yield f"- The terms of the training data may apply to this model. {terms}"
 

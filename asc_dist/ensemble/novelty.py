@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from asc_dist.system import tensor_file
 
 FORMAT = 1
-RANK = 16
+RANK, CROPS_PER_DIRECTION = 16, 25  # more directions would fit a small set's own crops, and nothing else
 DEVIATION_FLOOR = 0.05  # of the mean deviation, so that a unit which hardly ever fires is not blown up
 LEAST_VARIANCE = 1e-3  # where the training clips span fewer directions than the rank
 
@@ -39,7 +39,7 @@ class Novelty(nn.Module):
         mean, deviation = embeddings.mean(0), embeddings.std(0, correction=0)
         deviation = deviation + DEVIATION_FLOOR * deviation.mean() + 1e-12
         standard = (embeddings - mean) / deviation / len(embeddings) ** 0.5
-        rank = min(RANK, *standard.shape)
+        rank = min(RANK, standard.shape[1], max(1, len(standard) // CROPS_PER_DIRECTION))
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             _, values, directions = torch.svd_lowrank(standard, rank, niter=4)

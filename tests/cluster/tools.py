@@ -25,6 +25,8 @@ STEPS = 240
 def steer(crops, random):
     """An augmentation that obeys files in the folder of the fold that the command line names, or of a run's first."""
     named = [path for path in map(Path, sys.argv[1:]) if path.is_absolute()]
+    if sys.argv[0].endswith("local.py"):  # a worker is told its fold, and holds that one's lock
+        named = [Path(file.path).parent for file in psutil.Process().open_files() if file.path.endswith(".lock")]
     for fold in [*named, *(run / "fold1" for run in named)]:
         if (fold / "slow").exists():
             time.sleep(0.3)

@@ -83,7 +83,7 @@ def test_the_card_keeps_what_its_user_wrote_and_names_stay_text(toy_run, tmp_pat
     path.write_text(path.read_text() + "Recorded in spring.\n")
     text = (gather([run], kernels=["rbf"]) / card.CARD).read_text()
     assert text.startswith("---") and text.endswith("Recorded in spring.\n") and text.count("## Scores") == 1
-    assert "with rbf SVMs" in text and "| tram | 16 |" in text and "place-" not in text
+    assert "4 network(s) with SVMs" in text and "| tram | 16 |" in text and "place-" not in text
     assert not set(card._text("<b>[a](http://b)|`c`")) & set("<>[]|`:")
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from asc_dist.data.clip import Clip
+from asc_dist.data.corrections import flattery
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import listing
 from asc_dist.runs.plan import Plan
@@ -12,6 +13,7 @@ from asc_dist.scoring.figures import ESTIMATE, Metrics, failures
 from asc_dist.system.console import out, printable
 
 FEW_LOCATIONS = 5  # of a class
+LOCATIONS_FOR_UNKNOWN = 30
 WIDE_INTERVAL = 0.1
 
 
@@ -20,7 +22,7 @@ def show_advice(plan: Plan) -> None:
     paths, figures = [str(run.path) for run in runs], ensemble_folder.metrics(runs[0].ensemble)
     steps = {shlex.join(["report", *paths]): "compare them"}
     if len(runs) == 1:
-        out.print(printable(" ".join(_verdict(figures, plan.copy.clips))))
+        out.print(printable(" ".join([*_verdict(figures, plan.copy.clips), *flattery(plan.copy.path)])))
         run = shlex.quote(paths[0])
         steps = {f"report {run}": "see and hear its mistakes", f"final {run}": "train one model on all the data"}
         steps = ({} if figures["scored_on"] == ESTIMATE else steps) | {f"predict {run} FILE": "classify a recording"}
@@ -47,7 +49,9 @@ def _verdict(figures: Metrics, clips: Sequence[Clip]) -> Iterator[str]:
     low, high = figures["accuracy_interval"]
     if few := sorted((name for name in places if places[name] < FEW_LOCATIONS), key=lambda name: (places[name], name)):
         yield f"Record at more locations: these classes have fewer than {FEW_LOCATIONS}: {listing(few, 5)}."
-    elif high - low > WIDE_INTERVAL:
+    if len({clip.location for clip in clips}) < LOCATIONS_FOR_UNKNOWN:
+        yield "With so few locations in all, it may be sure of sounds that it should call unknown."
+    elif not few and high - low > WIDE_INTERVAL:
         yield "More locations would make the score more certain. `asc-dist curve` shows whether they would raise it."
-    else:
+    elif not few:
         yield "There are enough locations for a firm score."
