@@ -32,7 +32,11 @@ def users_loss(reference: str, torch_device: torch.device) -> Callable[[Tensor, 
         function.to(torch_device)
 
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
-        value = function(logits.float(), targets)
+        try:
+            value = function(logits.float(), targets)
+        except RuntimeError as error:
+            error.add_note("A loss gets logits and target probabilities, both (batch, classes), and no class numbers.")
+            raise
         if not isinstance(value, Tensor) or not value.requires_grad:
             raise UserError(f"The loss {reference} must return a tensor that depends on the logits.")
         return value.mean()

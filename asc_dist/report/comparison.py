@@ -122,10 +122,10 @@ class Comparison:
 
     @cached_property
     def varied(self) -> list[str]:
-        """The settings that differ, of those that are known for every system."""
-        first, *rest = (result.system.settings for result in self.results)
-        shared = (key for key in first if all(key in own for own in rest))
-        return [key for key in shared if any(own[key] != first[key] for own in rest)]
+        """The settings that differ between the systems that have them. An ensemble of members has only its own."""
+        each = [result.system.settings for result in self.results]
+        keys = dict.fromkeys(key for settings in each for key in settings)
+        return [key for key in keys if len({repr(settings[key]) for settings in each if key in settings}) > 1]
 
     @cached_property
     def differences(self) -> list[Difference]:

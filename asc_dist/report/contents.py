@@ -34,7 +34,9 @@ def _subtitle(comparison: Comparison) -> str:
     clips, origin = comparison.baseline.clips, comparison.baseline.system.origin
     folds = sorted({clip.fold or 0 for clip in clips})
     held_out = f"the test set of fold {folds[0]}" if len(folds) == 1 else f"the test sets of folds {listing(folds)}"
-    if column := comparison.baseline.system.settings.get("cv.hold_out"):
+    if "cv.hold_out" in comparison.varied:
+        held_out = "those that every run held out"
+    elif column := comparison.baseline.system.settings.get("cv.hold_out"):
         held_out = f"{'each' if len(folds) > 1 else 'one'} held-out {column}"
     which = "the official test set" if comparison.official else held_out
     which = "the validation clips" if comparison.on_validation else which
@@ -52,6 +54,8 @@ def _warnings(comparison: Comparison) -> list[str]:
             "The data names no locations, so each file counts as one. If files share a recording or a place, "
             "the scores are too high and the intervals too narrow."
         )
+    if "cv.hold_out" in comparison.varied:
+        warnings.append("These runs hold out different things (cv.hold_out), so a gap may be due to that alone.")
     for result in comparison.results:
         faults = [failures(metrics.summarise(scores)) for scores in result.seeds]
         warnings += [f"{result.system.name}: Its score is {fault}." for fault in faults[0] if all(faults)]

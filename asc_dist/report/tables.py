@@ -95,7 +95,7 @@ def differences(comparison: Comparison, remark: str = "") -> Table:
 def settings(comparison: Comparison) -> Table:
     """The longer list, of runs or of settings, runs downwards."""
     systems, keys = [result.system for result in comparison.results], comparison.varied
-    grid = [[system.name, *(_setting(key, system.settings[key]) for key in keys)] for system in systems]
+    grid = [[system.name, *(_setting(key, system.settings.get(key, "")) for key in keys)] for system in systems]
     columns, *rows = zip(["setting", *keys], *grid) if len(keys) > len(systems) else (["run", *keys], *grid)
     cells = [list(map(Cell, row)) for row in rows if keys]
     fits = len(columns) <= 1 + MOST_SETTINGS_IN_TERMINAL
@@ -136,6 +136,8 @@ def folds(result: Result) -> Table:
         rows.append(row | {"validation": _validation(result, number)})
     official = any(clip.split == "test" for clip in wholes[0].clips)
     note = "Each fold tests on its own part of the clips, with networks that trained on other locations."
+    if len(wholes[0].clips) != len(result.clips):
+        note += f" Unlike the other tables, this one has all {len(wholes[0].clips):,} clips that the run has scored."
     note += " The other folds have another mix of clips than the official test set, and may be easier." * (
         official and not system.settings.get("cv.hold_out")
     )

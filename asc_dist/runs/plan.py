@@ -106,7 +106,13 @@ def make_plan(
             # Ensembles share their members, but nothing new is written outside a folder that the user chose.
             own = choices(source, overrides, member)
             shared = not named or _holds(Run(path.parent / member), settings, own, copy)
-            members.append(add_requests((path.parent if shared else path) / member, member, settings, own))
+            try:
+                members.append(add_requests((path.parent if shared else path) / member, member, settings, own))
+            except UserError as error:
+                apart = " With a new --out, it gets members of its own and leaves that run alone." * (not named)
+                raise UserError(
+                    f"{member} is a member of {name}. {error}{apart * Run(path.parent / member).exists}"
+                ) from None
         gathers += [request.run for request in add_requests(path, name, recipe, choices(source, overrides), members)]
     return Plan(copy, list(requests.values()), list(dict.fromkeys(gathers)))
 

@@ -53,8 +53,8 @@ def plan_extension(path: Path | str, epochs: int, out: Path | str | None = None)
     rates = " or ".join(dict.fromkeys(f"{recipe.train.learning_rate:g}" for recipe in plan.recipes().values()))
     say(
         f"{to} starts from the weights of {run.path}, which stays as it is. That run's schedule has ended, so these "
-        f"{epochs} epochs get a whole new one: a fresh optimiser, and a rate that goes back up to {rates} and then "
-        "decays. Expect the loss to rise at first. The result is not that of one longer run."
+        f"{epochs} epochs get a whole new one: a fresh optimiser, a new seed for new batches, and a rate that goes "
+        f"back up to {rates} and then decays. Expect the loss to rise at first. The result is not that of a longer run."
     )
     return plan
 

@@ -31,7 +31,7 @@ class Status:
 
 def statuses(run: Run, queue: Queue) -> list[Status]:
     """One for each of its own folds, then one for its ensemble if it has or expects one."""
-    return [*(_fold(fold, queue) for fold in run.folds()), *filter(None, [_ensemble(run, queue)])]
+    return [*(_titled(_fold(fold, queue), fold) for fold in run.folds()), *filter(None, [_ensemble(run, queue)])]
 
 
 def study_statuses(study: Study, queue: Queue) -> list[Status]:
@@ -68,6 +68,10 @@ def _of_job(path: Path, queue: Queue) -> Status:
     if record.cancelled or _cancelled(record, job):
         return Status("", "cancelled", record.id)
     return Status("", "failed", record.id, error=_last_words(record), log=record.log)
+
+
+def _titled(status: Status, fold: FoldFolder) -> Status:
+    return replace(status, note=", ".join(filter(None, [fold.title * (fold.title != status.name), status.note])))
 
 
 def _fold(fold: FoldFolder, queue: Queue) -> Status:

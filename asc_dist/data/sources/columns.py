@@ -134,4 +134,4 @@ def describe(header: Sequence[str], roles: Mapping[str, int]) -> str:
     used = ", ".join(f"{role} = {header[i]}" for role, i in roles.items())
     unused = [name for i, name in enumerate(header) if name and i not in roles.values()]
     advice = " If one names the recording, speaker or place, give it as --location-column." * ("location" not in roles)
-    return f"Columns: {used or 'none'}." + (f" Not used: {listing(unused)}.{advice}" if unused else "")
+    return f"Columns: {used or 'none'}." + (f" Kept only for cv.hold_out: {listing(unused)}.{advice}" if unused else "")

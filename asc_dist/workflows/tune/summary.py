@@ -91,6 +91,8 @@ def _overview(study: Study, winner: Trial) -> list[str]:
         lines += [f"  {describe(trial)}" for trial in study.proposed() if trial.state == "failed"]
         lines.append("The same command takes up the failed and unfinished trials again.")
     lines.append(f"Best: trial {winner.number}, {', '.join(winner.overrides())}")
+    if sum(t.state == "done" and _score(t).figure == _score(winner).figure for t in study.proposed()) > 1:
+        lines.append("Other trials have the same score, and this one has the lowest log loss.")
     return [*lines, f"On {metrics['clips']:,} clips: {headline(metrics)}"]
 
 
