@@ -24,7 +24,7 @@ MOST_SHARPENING, TIE_BREAK = 2.0, 0.02
 # In deviations of the held-out clips' novelty: where a recording is half familiar, and how gradually that changes.
 UNFAMILIAR, RAMP, LEAST_DEVIATION = 2.0, 0.25, 0.15
 LEAST_FAMILIARITY = 0.01  # keeps the classes in their order
-UNANSWERED = 0.06  # the share of held-out clips that falls below the threshold
+UNANSWERED = 0.08  # the share of held-out clips that falls below the threshold
 # The threshold's range, as shares of the way from chance to certainty. Easy data has few doubtful clips to leave out.
 LEAST_THRESHOLD, MOST_THRESHOLD = 0.05, 0.4
 
@@ -51,7 +51,8 @@ class Calibration:
         # since only one fold may vote on each, so the mean is sharpened by how much its members disagree. Their noise
         # shrinks a fitted slope by that ratio's square, and a softmax's by about one power more.
         restored = ((evidence.sharpness + 1e-6) / (sharpness(evidence.logs) + 1e-6)) ** 3
-        logits = evidence.logs * restored.clamp(1.0, MOST_SHARPENING) / temperature
+        # On unfamiliar audio their disagreement is no noise.
+        logits = evidence.logs * (1 + familiarity * (restored.clamp(1.0, MOST_SHARPENING) - 1)) / temperature
         # No class may pass the vote's own label.
         ceiling = logits.gather(1, evidence.probabilities.argmax(1, keepdim=True))
         sure = (torch.minimum(logits, ceiling) + TIE_BREAK * logits_of(evidence.probabilities)).softmax(1)

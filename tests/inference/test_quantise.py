@@ -19,7 +19,7 @@ FRONT_END = ["features.fft=2048", "features.window=512"]  # its matrices would t
 
 @pytest.fixture(scope="module")
 def run(toy_data, tmp_path_factory):
-    overrides = [*TOY, *FRONT_END, "model.width=8", "augment.mixup=0.0"]
+    overrides = [*TOY, *FRONT_END, "model.width=8", "augment.mixup=0.0", "train.epochs=30"]
     return asc_dist.cross_validate(
         "tiny", data=toy_data, out=tmp_path_factory.mktemp("tiny"), overrides=overrides, folds=[1]
     )[0]
