@@ -12,6 +12,7 @@ import numpy as np
 
 from asc_dist.data.copy import Copy
 from asc_dist.ensemble import folder as ensemble_folder
+from asc_dist.ensemble.calibration import LEAST_FAMILIARITY
 from asc_dist.errors import UserError, listing
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.models.classifier import Classifier
@@ -149,7 +150,11 @@ def _difference(content: bytes, predictor: Predictor, rate: int) -> float:
         raise unfit(error) from error
     for waves, output in zip(for_check, outputs):
         expected = np.array([list(predictor.predict(wave, rate).probabilities.values()) for wave in waves])
-        differences.append(np.abs(output - expected).max())
+        # A calibration flattens the answers to such unfamiliar signals, which would hide a fault.
+        scale = (
+            np.ptp(expected, axis=1, keepdims=True).clip(LEAST_FAMILIARITY) if predictor.members[0].calibration else 1
+        )
+        differences.append((np.abs(output - expected) / scale).max())
     return float(np.max(differences))
 
 
