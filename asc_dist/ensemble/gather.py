@@ -48,7 +48,8 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
         raise UserError(f"{runs[0].path} gives a clip several labels, and an SVM gives it one. Leave out --kernel.")
     kernels = [] if tags else kernels or own_kernels
     how: Combine = "product" if all(info["combine"] == "product" for info in infos) and not tags else "mean"
-    if _is_final([asked[0][0]]) and (len(runs) > 1 or kernels != ([] if tags else own_kernels)):
+    is_final = asked[0][0].recipe().cv.purpose == "final"
+    if is_final and (len(runs) > 1 or kernels != ([] if tags else own_kernels)):
         raise UserError(f"{runs[0].path} is a final model, whose scores are those of its run. Gather that run instead.")
     # By content, so that a fold counts once however many of the runs share it or hold a copy.
     members: dict[str, tuple[FoldFolder, float]] = {}
@@ -77,7 +78,7 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
             ensemble_folder.write_member(draft / member["folder"], fold, svms, novelty)
             held_out.append(part)
             advance()
-    if _is_final(folds):
+    if is_final:
         scores, figures, calibration = carried_over(runs[0])
     else:
         scores, figures, calibration = tally(held_out, how)
@@ -144,10 +145,6 @@ def _default_folder(runs: Sequence[Run]) -> Path:
     if len(name.encode()) > 200:
         name = f"{name[:40]}+{hash_of([name])}"
     return Path(os.path.normpath(runs[0].path / "..")) / name
-
-
-def _is_final(folds: Sequence[FoldFolder]) -> bool:
-    return folds[0].recipe().cv.purpose == "final"
 
 
 def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dict[str, Svm], Novelty, HeldOut]:

@@ -54,11 +54,12 @@ def tally(held_out: Sequence[HeldOut], how: Combine) -> Tally:
         clips = scores.select(usable).clips
         own = Evidence(*(each[usable] for each in evidence))
         calibration = fit(own, clips, targets(clips, scores.classes), scores.multi_label)
+        scores = replace(scores, probabilities=calibration.held_out(evidence, scores.clips))
     softmax = [replace(part, used=part.softmax) for part in held_out]
-    figures = _figures(held_out, how, calibration) | {"softmax": _figures(softmax, how, None)}
+    figures = _figures(scores, held_out, how, calibration)
+    figures["softmax"] = _figures(_joined(softmax, how)[0], softmax, how, None)
     if all(part.fold.metrics().get("validation") and (part.fold.path / VALIDATION).exists() for part in held_out):
         figures["validation"] = summarise(join([Scores.read(part.fold.path / VALIDATION) for part in held_out], how))
-    scores = _calibrated(held_out, how, calibration)
     if calibration and not scores.multi_label:
         confidence, right = claims(scores.probabilities, targets(scores.clips, scores.classes), False)
         answered = right[confidence >= calibration.threshold]
@@ -85,9 +86,11 @@ def _calibrated(held_out: Sequence[HeldOut], how: Combine, calibration: Calibrat
     return replace(scores, probabilities=calibration.held_out(evidence, scores.clips)) if calibration else scores
 
 
-def _figures(held_out: Sequence[HeldOut], how: Combine, calibration: Calibration | None) -> dict[str, Any]:
-    """A fold's own come from that fold's members alone."""
-    scores, folds = _calibrated(held_out, how, calibration), {}
+def _figures(
+    scores: Scores, held_out: Sequence[HeldOut], how: Combine, calibration: Calibration | None
+) -> dict[str, Any]:
+    """Of all members' `scores`. A fold's own come from that fold's members alone."""
+    folds = {}
     for number in sorted({part.fold.number for part in held_out}):
         own = [part for part in held_out if part.fold.number == number]
         title = {"title": own[0].fold.title}

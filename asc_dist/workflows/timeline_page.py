@@ -5,17 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from asc_dist.audio.clock import without_time
 from asc_dist.inference.predictor import Prediction
 from asc_dist.inference.stretches import answer
 from asc_dist.system.console import duration, printable
+from asc_dist.system.pages import templates
 
 HOUR, DAY = 3600, 86400
 COLUMNS, MOST_ROWS, MOST_HOURS, MOST_TICKS = 720, 200, 48, 8
@@ -81,22 +79,17 @@ class TimelinePage:
             }
             for name in [*names, *[UNKNOWN] * (UNKNOWN in totals)]
         }
-        environment = Environment(
-            loader=PackageLoader("asc_dist.workflows", "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            finalize=lambda value: printable(value) if type(value) is str else value,
-        )
         sections = [_section(axis, axis is self.clock, legend) for axis in (self.clock, self.elapsed) if axis.rows]
-        return environment.get_template("timeline.html").render(
-            subtitle=f"{self.files:,} recording(s), {duration(self.seconds)} in all, classified by {model}.",
-            legend=legend,
-            sections=sections,
-            tagger=self.multi_label,
-            columns=COLUMNS,
-            version=version("asc-dist"),
+        return (
+            templates("asc_dist.workflows", printable)
+            .get_template("timeline.html")
+            .render(
+                subtitle=f"{self.files:,} recording(s), {duration(self.seconds)} in all, classified by {model}.",
+                legend=legend,
+                sections=sections,
+                tagger=self.multi_label,
+                columns=COLUMNS,
+            )
         )
 
 

@@ -18,16 +18,6 @@ from tests.toys import CLASSES, RATE
 
 
 @pytest.fixture(scope="module")
-def fold(toy_run):
-    return toy_run.fold(1).path
-
-
-@pytest.fixture(scope="module")
-def model(fold):
-    return asc_dist.load(fold)
-
-
-@pytest.fixture(scope="module")
 def sounds(toy_data):
     """A file of each class."""
     return [toy_data.parent / f"audio/{scene}-0-a.wav" for scene in range(3)]

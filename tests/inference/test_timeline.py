@@ -31,16 +31,6 @@ SCENES = [0, 0, 0, 2, 2, None, None, 1, 1, 1]  # a second each
 
 
 @pytest.fixture(scope="module")
-def fold(toy_run):
-    return toy_run.fold(1).path
-
-
-@pytest.fixture(scope="module")
-def model(fold):
-    return asc_dist.load(fold)
-
-
-@pytest.fixture(scope="module")
 def walk(toy_data):
     clips = {scene: soundfile.read(toy_data.parent / f"audio/{scene}-0-a.wav")[0] for scene in range(3)}
     return np.concatenate([clips.get(scene, np.zeros(RATE)) for scene in SCENES])

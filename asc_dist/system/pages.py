@@ -1,0 +1,20 @@
+"""Templates of web pages, in which users' text stays text."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+def templates(package: str, printable: Callable[[str], str]) -> Environment:
+    """Those in the package's folder. Every string goes through `printable`, and is then escaped."""
+    environment = Environment(
+        loader=PackageLoader(package, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.globals["version"] = version("asc-dist")
+    return environment
