@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from asc_dist.system import tensor_file
 
 FORMAT = 1
-BATCH_VALUES = 1 << 22
+BATCH_VALUES = 8_000_000  # under the 32 MiB from which glibc takes fresh pages for every block
+MOST_LOG_ODDS = 70.0  # a sum of such odds fits a float32
 
 
 def kernel_matrix(kernel: str, gamma: float, rows: Tensor, columns: Tensor) -> Tensor:
@@ -54,15 +55,25 @@ class Machines(nn.Module):
         return max(1, BATCH_VALUES // max(len(self.rows), len(self.sizes) ** 2))
 
     def forward(self, points: Tensor) -> Tensor:
-        """(crops, embedding), standardised -> (crops, classes, classes): the decision value for i against j."""
-        vectors, weights = (F.pad(each, (0, 0, 0, 1))[self.rows] for each in (self.vectors, self.weights))
+        """(crops, embedding), standardised -> (classes, classes, crops): the decision value for i against j.
+
+        Crops come last, so that swapping i and j moves whole rows.
+        """
+        vectors, weights = (F.pad(x, (0, 0, 0, 1)).index_select(0, self.rows) for x in (self.vectors, self.weights))
         lengths = [classes * size for classes, size in self.shapes]
         parts = zip(
             self.shapes, kernel_matrix(self.kernel, self.gamma, vectors, points).split(lengths), weights.split(lengths)
         )
-        sums = [kernel.unflatten(0, shape).mT @ own.unflatten(0, shape) for shape, kernel, own in parts]
-        support = torch.cat(sums)[self.order].transpose(0, 1)
-        return support - support.transpose(1, 2) + self.intercepts
+        sums = [own.unflatten(0, shape).mT @ kernel.unflatten(0, shape) for shape, kernel, own in parts]
+        support = torch.cat(sums).index_select(0, self.order)
+        return (support - support.transpose(0, 1)).add_(self.intercepts[:, :, None])
+
+    def margins(self, points: Tensor, labels: Tensor) -> Tensor:
+        """(crops, classes): of `forward`, only the values for each crop's own class against the others."""
+        kernel = kernel_matrix(self.kernel, self.gamma, points, self.vectors)
+        owners = torch.repeat_interleave(torch.tensor(self.sizes))
+        own = (kernel * (owners == labels[:, None])) @ self.weights + self.intercepts[labels]
+        return own.index_add_(1, owners, kernel * self.weights.T[labels], alpha=-1)
 
 
 class Svm(nn.Module):
@@ -82,13 +93,15 @@ class Svm(nn.Module):
             self.register_buffer(name, tensor.float())
 
     def decisions(self, embeddings: Tensor) -> Tensor:
+        """(crops, embedding) -> (fitted, fitted, crops)."""
         return self.machines((embeddings - self.mean) / self.deviation)
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """(crops, embedding) -> probabilities, (crops, classes)."""
-        log_odds = self.slopes * self.decisions(embeddings) + self.offsets
+        against = self.decisions(embeddings).mul_(-self.slopes[:, :, None]).sub_(self.offsets[:, :, None])
         # If the odds of i against j are p_i / p_j, then 1 / p_i is the sum over j of their inverses.
-        return (-(-log_odds).logsumexp(2)).softmax(1) @ self.columns
+        shares = against.clamp_(-MOST_LOG_ODDS, MOST_LOG_ODDS).exp_().sum(1).reciprocal()
+        return (shares / shares.sum(0)).T @ self.columns
 
     def save(self, path: Path) -> None:
         about = {"kernel": self.machines.kernel, "gamma": self.machines.gamma, "sizes": self.machines.sizes}

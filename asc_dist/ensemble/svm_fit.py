@@ -137,8 +137,8 @@ class _Problem:
             held = np.flatnonzero((self.parts == part) & np.isin(self.labels, present))
             for first in range(0, len(held), machines.batch_size):
                 rows = held[first : first + machines.batch_size]
-                own = np.searchsorted(present, self.labels[rows])
-                margins[np.ix_(rows, present)] = machines(points[rows]).numpy()[np.arange(len(rows)), own]
+                own = torch.from_numpy(np.searchsorted(present, self.labels[rows]))
+                margins[np.ix_(rows, present)] = machines.margins(points[rows], own).numpy()
         return weights, intercepts, margins
 
     def solve(self, matrix: torch.Tensor | None) -> tuple[np.ndarray, np.ndarray]:

@@ -54,7 +54,7 @@ def test_decision_values_are_those_of_scikit_learn(way, kernel, classes):
     expected = plain.fit(scaler.transform(points), labels).decision_function(scaler.transform(new))
     ours = fit(points, labels, kernel, c=0.7).decisions(torch.from_numpy(new)).numpy()
     first, second = np.triu_indices(classes, 1)
-    np.testing.assert_allclose(ours[:, first, second], -expected[:, None] if classes == 2 else expected, atol=5e-3)
+    np.testing.assert_allclose(ours[first, second].T, -expected[:, None] if classes == 2 else expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -143,3 +143,10 @@ def test_a_saved_svm_predicts_the_same(tmp_path):
     svm = fit(points, labels, "sigmoid")
     svm.save(tmp_path / "svm.safetensors")
     np.testing.assert_array_equal(predict(Svm.load(tmp_path / "svm.safetensors"), points), predict(svm, points))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_margins_are_the_decision_values_of_each_crops_own_class(kernel):
+    points, labels = blobs(7, 100)
+    machines, new, own = fit(points, labels, kernel).machines, torch.randn(20, 12), torch.arange(20) % 7
+    torch.testing.assert_close(machines.margins(new, own), machines(new)[own, :, torch.arange(20)])
