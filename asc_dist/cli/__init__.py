@@ -1,5 +1,7 @@
 """The `asc-dist` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -46,6 +48,7 @@ def _options(
 
 def main(typer: Typer = app) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # or Python takes every module apart as it ends, which is 0.6 s with torch
     try:
         with keeping_freed_memory():
             typer()

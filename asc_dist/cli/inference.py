@@ -1,7 +1,9 @@
 """The commands that use a trained model."""
 
+import gc
 import json
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,17 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A fold, run or ensemble 
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Import the module:Class that the model names, which runs its code.")
 ]
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    """Modules and models stay to the end, and searching them for garbage takes a tenth of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def predict(
@@ -51,12 +64,13 @@ def predict(
     """Classify recordings."""
     if as_json and as_csv:
         raise UserError("--json and --csv are two formats. Choose one.")
-    from asc_dist.cli.show import predictions as printing
-    from asc_dist.inference import recordings
-    from asc_dist.inference.predictor import load
-    from asc_dist.inference.steps import STEP
+    with _starting():
+        from asc_dist.cli.show import predictions as printing
+        from asc_dist.inference import recordings
+        from asc_dist.inference.predictor import load
+        from asc_dist.inference.steps import STEP
 
-    predictor, found = load(model, trust_code=trust_code, min_confidence=min_confidence), recordings.find(audio)
+        predictor, found = load(model, trust_code=trust_code, min_confidence=min_confidence), recordings.find(audio)
     style: printing.Style = "json" if as_json else "csv" if as_csv else "table"
     step = STEP if (timeline or to) and step is None else step
     with ExitStack() as stack:

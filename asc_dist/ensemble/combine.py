@@ -4,7 +4,7 @@ Over members, the mean may be geometric. That is the "product", in which any mem
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,7 @@ from torch import Tensor
 
 from asc_dist.ensemble.svm import Svm
 from asc_dist.recipe.schema import Combine
-
-if TYPE_CHECKING:
-    from asc_dist.scoring.scores import Scores
+from asc_dist.scoring.scores import Scores
 
 LEAST_PROBABILITY, TAG_FLOOR = 1e-12, 1e-6  # a zero has no logarithm, and float32 is coarse near 1
 
@@ -83,16 +81,14 @@ def combine(votes: Iterable[Vote], classes: Sequence[str], clips: int, how: Comb
     return over_members(map(spread, votes), how)
 
 
-def join(held_out: "Sequence[Scores]", how: Combine = "mean") -> "Scores":
+def join(held_out: Sequence[Scores], how: Combine = "mean") -> Scores:
     """By file and class name, without embeddings. Where folds differ, a clip keeps the one that it has first."""
     return join_with_evidence(held_out, [0.0] * len(held_out), how)[0]
 
 
 def join_with_evidence(
-    held_out: "Sequence[Scores]", novelty: Sequence[np.ndarray | float], how: Combine
-) -> "tuple[Scores, Evidence]":
-    from asc_dist.scoring.scores import Scores  # it imports pyarrow, which `predict` can do without
-
+    held_out: Sequence[Scores], novelty: Sequence[np.ndarray | float], how: Combine
+) -> tuple[Scores, Evidence]:
     clips = {clip.filename: clip for part in reversed(held_out) for clip in part.clips}
     row = {name: index for index, name in enumerate(sorted(clips))}
     classes = sorted({name for part in held_out for name in part.classes})

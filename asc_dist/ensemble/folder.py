@@ -163,18 +163,18 @@ def check_model(fold: FoldFolder, ensembles: Sequence[Path] = ()) -> None:
 
     path, copies = fold.path / MODEL, _copies(fold, ensembles)
     try:
-        _, header = model_file.read(path)
+        model_file.read(path)
     except Damaged:
         if not (copy := next(copies, None)):
             raise
         write_bytes(path, copy.read_bytes())
         say(f"{path} was damaged, and is restored from {copy}.")
         return
-    # A model from 0.1.0 has no checksum, so damage shows only as a difference.
-    if header.by_file is None and (copy := next(copies, None)) and copy.read_bytes() != path.read_bytes():
+    # No checksum shows that another model has taken its place, and a model from 0.1.0 has none.
+    if (copy := next(copies, None)) and copy.read_bytes() != path.read_bytes():
         raise UserError(
-            f"{path} and its copy {copy} differ, so one is damaged. `asc-dist evaluate` on each shows which. "
-            "Delete that one, and repeat this command."
+            f"{path} and its copy {copy} differ, so one is damaged or has been replaced. `asc-dist evaluate` on each "
+            "shows which. Move that one away, and repeat this command."
         )
 
 

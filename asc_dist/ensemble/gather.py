@@ -12,12 +12,14 @@ import numpy as np
 import torch
 
 from asc_dist.data.clip import hash_of
+from asc_dist.data.seen import has_seen
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.card import write_card
 from asc_dist.ensemble.novelty import Novelty
 from asc_dist.ensemble.svm import Svm
 from asc_dist.ensemble.tally import HeldOut, carried_over, tally
 from asc_dist.errors import UserError, listing, suggestion
+from asc_dist.models import model_file
 from asc_dist.recipe.schema import Combine, Kernel
 from asc_dist.runs.folder import MODEL, SCORES, FoldFolder, Run
 from asc_dist.runs.published import published_for
@@ -152,6 +154,12 @@ def _fit_member(fold: FoldFolder, kernels: Sequence[str], c: float) -> tuple[dic
     if not np.isfinite(scores.embeddings).all():
         raise UserError(f"{fold.path} has embeddings that are not finite. Delete it and train with a lower rate.")
     train, test = scores.select(~scores.is_test), scores.select(scores.is_test)
+    seen = model_file.seen_hashes(fold.path / MODEL)
+    if 2 * sum(has_seen(seen, clip) for clip in test.clips) > len(test.clips):
+        raise UserError(
+            f"{fold.path / MODEL} trained on that fold's test clips, so it is another fold's model. Put the right one "
+            "back, or move it away and repeat the `asc-dist cv` command."
+        )
     svms = _fit_svms(train, kernels, c, fold.recipe().data.balance) if kernels else {}
     novelty = Novelty.fit(torch.from_numpy(train.embeddings))
     return svms, novelty, HeldOut.of(fold, test, svms, novelty, scores.tests_official_set)

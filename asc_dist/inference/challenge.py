@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -105,13 +106,21 @@ def write(
     meta = {"submission": heading, "system": system, "results": {"development_dataset": results}}
     paths = out / f"{info.label}.output.csv", out / f"{info.label}.meta.yaml"
     write_bytes(paths[0], "".join(csv_line(line, "\t") for line in lines).encode())
-    write_bytes(paths[1], yaml.safe_dump(meta, sort_keys=False, allow_unicode=True).encode())
+    _replace_keeping(paths[1], yaml.safe_dump(meta, sort_keys=False, allow_unicode=True).encode())
 
     for note in _notes(info, meta, classes, copy):
         say(f"Note: {note}")
     if len(recipes) < len(sources):
         say("Note: Some members' runs are gone, so check data_augmentation and external_datasets in the meta file.")
     return paths
+
+
+def _replace_keeping(path: Path, content: bytes) -> None:
+    """Users complete the meta file by hand."""
+    if path.is_file() and path.read_bytes() != content:
+        path.rename(kept := next(each for n in count(1) if not (each := Path(f"{path}.{n}")).exists()))
+        say(f"Note: The earlier meta file differs, and is kept as {kept}.")
+    write_bytes(path, content)
 
 
 def _notes(info: SubmissionInfo, meta: dict[str, Any], classes: list[str], copy: Copy) -> Iterator[str]:

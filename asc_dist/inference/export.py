@@ -14,13 +14,16 @@ from asc_dist.data.copy import Copy
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.ensemble.calibration import LEAST_FAMILIARITY
 from asc_dist.errors import UserError, listing
+from asc_dist.inference.onnx_file import INPUT, session_of
 from asc_dist.inference.predictor import Predictor, load
 from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.resolve import EnsembleFolder, ModelFile, identify, run_around
+from asc_dist.scoring.figures import failures
 from asc_dist.system.console import say
-from asc_dist.system.files import write_bytes
+from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.files import Damaged, write_bytes
 from asc_dist.system.imports import require_extra
 
 if TYPE_CHECKING:
@@ -34,7 +37,7 @@ PathName = str | os.PathLike[str]
 
 def export(model: PathName, to: PathName, *, trust_code: bool = False) -> float:
     """Returns the largest difference in a probability between the file and the model, on the check's signals."""
-    path, predictor = _destination(to), load(model, trust_code=trust_code, torch_device="cpu")
+    path, predictor = _destination(to), _load(Path(model).expanduser(), trust_code)
     _, content, difference = _convert(predictor)
     write_bytes(path, content)
     return difference
@@ -44,11 +47,11 @@ def export_int8(
     model: PathName, to: PathName, *, data: PathName | None = None, trust_code: bool = False
 ) -> "Int8Accuracy":
     """With its networks in 8-bit integers. `data` is a labelled copy, by default the one that the model trained on."""
-    path, predictor = _destination(to), load(model, trust_code=trust_code, torch_device="cpu")
+    name = Path(model).expanduser()
+    path, predictor, fold = _destination(to), _load(name, trust_code), _source_fold(name)
     from asc_dist.inference.onnx_convert import serialise
     from asc_dist.inference.quantise import Clips, compare, quantise
 
-    name, fold = Path(model).expanduser(), _source_fold(Path(model).expanduser())
     copy = Copy(Path(data).expanduser()) if data else _training_data(name, fold)
     clips = checked = Clips.of(copy, predictor.members)
     stand_in = None
@@ -80,6 +83,20 @@ def _destination(to: PathName) -> Path:
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise UserError(f"{path} exists and is no ONNX file. Name the file to write, as in --to model.onnx")
     return path
+
+
+def _load(path: Path, trust_code: bool) -> Predictor:
+    """The file will travel without its scores, so this is the last chance to say that training failed."""
+    predictor = load(path, trust_code=trust_code, torch_device="cpu")
+    ensemble = target.ensemble if isinstance(target := identify(path), Run) else path
+    with suppress(Damaged):  # the model works without them
+        if ensemble_folder.finished(ensemble):
+            found = failures(ensemble_folder.metrics(ensemble))
+        else:
+            found = failures(fold.metrics()) if (fold := _source_fold(path)) and fold.finished else []
+        if found:
+            say(f"Warning: {path} may be of no use: {', '.join(found)}.")
+    return predictor
 
 
 def _source_fold(path: Path) -> FoldFolder | None:
@@ -139,12 +156,12 @@ def _sample_rate(predictor: Predictor) -> int:
 
 def _difference(content: bytes, predictor: Predictor, rate: int) -> float:
     """Over other batch sizes and lengths than were traced: under a frame, under a crop, and several crops."""
-    from asc_dist.inference.onnx_convert import INPUT, longest_crop, session_of, unfit
+    from asc_dist.inference.onnx_convert import longest_crop, unfit
 
     crop, random, differences = round(longest_crop(predictor) * rate), np.random.default_rng(0), []
     for_check = [_signals(random, *shape) for shape in ((1, 7), (3, crop // 2), (1, crop), (1, crop * 7 // 4))]
     try:
-        session = session_of(content)
+        session = session_of(content, granted_cpus())
         outputs = [session.run(None, {INPUT: waves})[0] for waves in for_check]
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise unfit(error) from error

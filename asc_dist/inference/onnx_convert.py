@@ -1,31 +1,26 @@
 """From a predictor to an ONNX model, and from that to the bytes of a file."""
 
-import base64
 import copy
 import io
-import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from importlib.metadata import version
-from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir
-import onnxruntime
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript.optimizer import optimize_ir
 
 from asc_dist.errors import UserError, first_line
+from asc_dist.inference.onnx_file import INPUT, OUTPUT, Metadata, shortened
 from asc_dist.inference.onnx_graph import Graph
 from asc_dist.inference.predictor import Predictor
 
-FORMAT = 1
 OPSET = 18
-INPUT, OUTPUT, VOTES = "waveform", "probabilities", "votes"
+VOTES = "votes"
 MOST_BYTES = 2**31 - 2**26  # protobuf's limit on one file, less room for the graph
 MOST_FOLDED = 256  # values. A larger constant that the graph can build stays out of the file.
 
@@ -40,7 +35,8 @@ def convert(predictor: Predictor, rate: int) -> onnx.ModelProto:
     if sum(tensor.nbytes for tensor in (*graph.parameters(), *graph.buffers())) > MOST_BYTES:
         raise UserError("This model is over 2 GB, the most that one ONNX file holds. Export fewer members.")
     try:
-        with torch.no_grad(), graph.in_torch(), quiet():
+        # The exporter prints its whole graph when it fails.
+        with torch.no_grad(), graph.in_torch(), quiet(), redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 graph,
                 (torch.zeros(2, round(3 * longest_crop(predictor) * rate)),),
@@ -75,7 +71,7 @@ def serialise(converted: onnx.ModelProto, predictor: Predictor, rate: int) -> by
             value.name = f"_{number:x}"
     model.producer_name, model.producer_version = "asc-dist", version("asc-dist")
     model.metadata_props.clear()
-    model.metadata_props.update({key: json.dumps(value) for key, value in _about(predictor, rate).items()})
+    model.metadata_props.update(_metadata(predictor, rate).texts())
     proto = onnx_ir.to_proto(model)
     for part in (proto.graph, *proto.graph.input, *proto.graph.output, *proto.graph.initializer):
         part.ClearField("metadata_props")
@@ -83,24 +79,9 @@ def serialise(converted: onnx.ModelProto, predictor: Predictor, rate: int) -> by
     return proto.SerializeToString()
 
 
-def _about(predictor: Predictor, rate: int) -> dict[str, Any]:
-    seen = {each & 0xFFFFFFFF for member in predictor.members for each in member.classifier.seen_hashes}
-    calibration = predictor.members[0].calibration
-    return {
-        "format": FORMAT,
-        "classes": predictor.classes,
-        "sample_rate": rate,
-        "multi_label": predictor.multi_label,
-        "threshold": calibration.threshold if calibration else None,
-        "crop_seconds": longest_crop(predictor),
-        "seen": base64.b64encode(np.array(sorted(seen), "<u4").tobytes()).decode(),
-    }
-
-
-def session_of(content: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+def _metadata(predictor: Predictor, rate: int) -> Metadata:
+    seen = shortened(each for member in predictor.members for each in member.classifier.seen_hashes)
+    return Metadata(predictor.classes, rate, predictor.multi_label, predictor.threshold, longest_crop(predictor), seen)
 
 
 def unfit(error: BaseException) -> UserError:
@@ -112,11 +93,11 @@ def unfit(error: BaseException) -> UserError:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """The exporter warns of things that users can't act on, and prints its whole graph when it fails."""
+    """The exporter and the quantiser warn of things that users can't act on."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)

@@ -17,10 +17,12 @@ from asc_dist import audio
 from asc_dist.data.copy import Copy
 from asc_dist.ensemble.folder import Member
 from asc_dist.errors import UserError, first_line
-from asc_dist.inference.onnx_convert import INPUT, VOTES, quiet, session_of
+from asc_dist.inference.onnx_convert import VOTES, quiet
+from asc_dist.inference.onnx_file import INPUT, session_of
 from asc_dist.scoring import metrics
 from asc_dist.scoring.scores import Scores
 from asc_dist.system.console import progress
+from asc_dist.system.cpus import granted_cpus
 
 CALIBRATION_CLIPS, CALIBRATION_SECONDS = 32, 10
 CHECKED_CLIPS, CHECKED_SECONDS = 2000, 60  # the most: the graph runs all of a clip's crops at once
@@ -108,10 +110,8 @@ def quantise(model: onnx.ModelProto, clips: Clips) -> onnx.ModelProto:
 
 def compare(before: onnx.ModelProto, after: onnx.ModelProto, clips: Clips, name: Path) -> Int8Accuracy:
     """Each clip is scored by the members that never trained on it."""
-    sessions, classifier = (
-        [session_of(each.SerializeToString()) for each in (before, after)],
-        clips.members[0].classifier,
-    )
+    sessions = [session_of(each.SerializeToString(), granted_cpus()) for each in (before, after)]
+    classifier = clips.members[0].classifier
     scored, rows = [clips.copy.clips[i] for i in clips.held_out], []
     for wave, clip in zip(clips.waves(clips.held_out, CHECKED_SECONDS, "Checking"), scored, strict=True):
         voters = [not member.trained_on(clip) for member in clips.members]

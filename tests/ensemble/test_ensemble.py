@@ -150,7 +150,7 @@ def test_labels_that_only_the_location_predicts_score_near_chance(tmp_path):
         known = (scores := scores_of(run.fold(member.fold).path)).select(~scores.is_test)
         decisions = member.svms["rbf"].decisions(torch.from_numpy(known.embeddings))
         truth = np.repeat(metrics.targets(known.clips, CLASSES).argmax(1), known.crop_counts)
-        assert ((decisions > 0).sum(2).argmax(1).numpy() == truth).mean() > 0.9
+        assert ((decisions > 0).sum(1).argmax(0).numpy() == truth).mean() > 0.9
 
 
 @pytest.mark.parametrize(
@@ -374,3 +374,12 @@ def test_awkward_labels_stay_text(run):
         rows = list(csv.DictReader(file))
     assert list(rows[0])[3:] == ["'=1+1", names["tram"], "label (class)"]
     assert {row["label"] for row in rows} == {"'=1+1", "label", names["tram"]}
+
+
+def test_another_folds_model_is_noticed_with_and_without_an_ensemble(command, toy_run, tmp_path):
+    run = shutil.copytree(toy_run.path, tmp_path / "run")
+    shutil.copy(run / "fold2/model.safetensors", run / "fold1")
+    assert "has been replaced" in command("ensemble", run).stderr
+    shutil.rmtree(run / "ensemble")
+    result = command("ensemble", run)
+    assert result.returncode == 1 and "fold1/model.safetensors trained on that fold's test clips" in result.stderr

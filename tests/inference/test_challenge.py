@@ -56,7 +56,9 @@ def test_the_output_file_has_every_members_vote_on_each_clip_in_order(submit, fo
 
 
 def test_the_meta_file_has_the_challenges_fields(submit, folder, tmp_path):
+    (tmp_path / f"{LABEL}.meta.yaml").write_text("completed by hand")
     submit("--author", "Doe, Jo, jo@example.org, Uni, Ltd", "--author", "No, É: #1, e@example.org, Uni")
+    assert (tmp_path / f"{LABEL}.meta.yaml.1").read_text() == "completed by hand"
     meta = yaml.safe_load((tmp_path / f"{LABEL}.meta.yaml").read_text(encoding="utf-8"))
     first, second = meta["submission"].pop("authors")
     assert meta["submission"] == {"label": LABEL, "name": "submission3", "abbreviation": "submission"}

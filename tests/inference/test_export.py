@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,12 @@ import torch
 
 import asc_dist
 from asc_dist import audio
+from asc_dist.inference import onnx_scorer
 from asc_dist.inference.export import export
 from asc_dist.models import model_file
 from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.schema import Features, Model
-from asc_dist.runs.folder import SCORES
+from asc_dist.runs.folder import METRICS, SCORES
 from asc_dist.scoring.scores import Scores
 from tests.toys import CLASSES, RATE, TOY
 
@@ -46,8 +48,11 @@ def toy_waves(toy_data, clips):
 
 
 def test_a_fold_agrees_with_its_training_on_onnxruntime_alone(command, toy_run, toy_data, tmp_path):
-    fold, file = toy_run.fold(1).path, tmp_path / "model.onnx"
-    assert command("export", fold, "--to", file).returncode == 0
+    fold, file = shutil.copytree(toy_run.path, tmp_path / "run") / "fold1", tmp_path / "model.onnx"
+    at_chance = json.loads((fold / METRICS).read_text()) | {"accuracy": 0.4, "accuracy_interval": [0.2, 0.6]}
+    (fold / METRICS).write_text(json.dumps(at_chance))
+    result = command("export", fold, "--to", file)
+    assert result.returncode == 0 and "not clearly above chance (33.3%)" in result.stderr
     scores = Scores.read(fold / SCORES)
     np.save(tmp_path / "waves.npy", toy_waves(toy_data, scores.clips))
     found = json.loads(subprocess.check_output([sys.executable, "-c", ALONE, file, tmp_path / "waves.npy"]))
@@ -56,7 +61,7 @@ def test_a_fold_agrees_with_its_training_on_onnxruntime_alone(command, toy_run, 
     assert str(Path(asc_dist.__file__).parent).encode() not in file.read_bytes()
 
 
-def test_an_svm_ensemble_takes_any_batch_size_and_length(toy_data, tmp_path):
+def test_an_svm_ensemble_takes_any_batch_size_and_length(toy_data, tmp_path, monkeypatch):
     small = [*TOY, "model.name=examples.small_cnn:SmallCNN", "model.options={width=4, layers=1}", "train.epochs=2"]
     (run,) = asc_dist.cross_validate("lcnn", data=toy_data, out=tmp_path / "run", overrides=small, folds=[1, 2])
     export(run.ensemble, tmp_path / "model.onnx", trust_code=True)
@@ -71,6 +76,10 @@ def test_an_svm_ensemble_takes_any_batch_size_and_length(toy_data, tmp_path):
     found, expected = exported.predict(file), model.predict(file)
     assert found.probabilities == pytest.approx(expected.probabilities, abs=TOLERANCE)
     assert (exported.threshold, found.trained_on) == (model.threshold, True)
+    monkeypatch.setattr(onnx_scorer, "granted_cpus", lambda: 2)
+    files = sorted(file.parent.iterdir())[::8]
+    for side_by_side, each in zip(exported.predict_all(files), files, strict=True):
+        assert side_by_side.probabilities == pytest.approx(exported.predict(each).probabilities, abs=1e-5)
 
 
 def test_everything_agrees_on_real_clips_through_the_papers_front_end(real_data, command, tmp_path):

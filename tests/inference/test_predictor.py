@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from rich.console import Console
 
 import asc_dist
+from asc_dist.cli.show import predictions
 from asc_dist.inference import recordings
 from asc_dist.runs.folder import MODEL, SCORES
 from asc_dist.scoring.scores import Scores
@@ -67,6 +69,15 @@ def test_table_csv_and_top(command, fold, model, sounds):
     assert list(row) == ["file", "label", "probability", "label_2", "probability_2"] and row["label_2"] == best[1][0]
     (line,) = lines_of(command("predict", fold, sounds[1], "--json", "--top", 2))
     assert list(line["probabilities"]) == [name for name, _ in best]
+
+
+@pytest.mark.parametrize("length", [20, 35, 70, 120])
+def test_the_table_fits_the_terminal(command, fold, sounds, tmp_path, monkeypatch, length):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(predictions, "out", Console(force_terminal=True, width=80, height=25))
+    printed = command("predict", fold, shutil.copy(sounds[0], "x" * length + ".wav")).stdout
+    assert max(map(len, printed.splitlines())) <= 80 and "x.wav" in printed and "(trained on)" in printed
+    assert printed.count("%") == 3
 
 
 def test_formats_rates_channels_and_arrays_give_the_same_answer(model, sounds, tmp_path):

@@ -99,11 +99,13 @@ class _Table:
     def lines(self, update: Update) -> Iterator[str]:
         for each in update.predictions:
             cells, mark = self._cells(each), [TRAINED_ON] * each.trained_on
-            if out.is_terminal and self.name_width + self.count * (self.class_width + 9) > out.width:
-                yield "  ".join([printable(each.file), *mark]) + "\n"
+            line = "  ".join([_padded(each.file, self.name_width), *cells, *mark]).rstrip()
+            usual = self.name_width + self.count * (self.class_width + 9)  # so that most rows look alike
+            if out.is_terminal and max(usual, cell_len(line)) > out.width:
+                yield _heading(each, out.width)
                 yield from _wrapped("", cells, out.width)
             else:
-                yield "  ".join([_padded(each.file, self.name_width), *cells, *mark]).rstrip() + "\n"
+                yield line + "\n"
 
     def rest(self) -> Iterator[str]:
         """What has been held back."""
@@ -134,8 +136,8 @@ class _Timeline(_Table):
     def _rows(self, stretches: list[Prediction]) -> Iterator[str]:
         for each in stretches:
             if not each.start:
-                mark, self.day = f"  {TRAINED_ON}" * each.trained_on, date.min
-                yield _ending(printable(each.file), TIMELINE_WIDTH - len(mark)) + mark + "\n"
+                self.day = date.min
+                yield _heading(each, TIMELINE_WIDTH)
             if each.time and self.day != (day := each.time.date()):
                 self.day = day
                 yield f"  {day} {each.time:%Z}".rstrip() + "\n"
@@ -172,6 +174,8 @@ def _padded(text: str, width: int) -> str:
     return printable(text) + " " * (width - cell_len(printable(text)))
 
 
-def _ending(name: str, width: int) -> str:
-    """A path differs from its neighbours at its end."""
-    return name if cell_len(name) <= width else "…" + set_cell_size(name[::-1], width - 1)[::-1]
+def _heading(prediction: Prediction, width: int) -> str:
+    """A long path loses its beginning, since it differs from its neighbours at its end."""
+    name, mark = printable(prediction.file), f"  {TRAINED_ON}" * prediction.trained_on
+    room = width - len(mark)
+    return (name if cell_len(name) <= room else "…" + set_cell_size(name[::-1], room - 1)[::-1]) + mark + "\n"
