@@ -37,14 +37,10 @@ def status(
     from asc_dist.cluster.slurm.records import Queue
     from asc_dist.cluster.slurm.status import statuses, study_statuses
     from asc_dist.runs.folder import RUNS, Run
-    from asc_dist.runs.resolve import find_runs, runs_at, with_parts
-    from asc_dist.runs.study import Study, studies_at
+    from asc_dist.runs.resolve import with_parts
+    from asc_dist.runs.study import Study, runs_and_studies
 
-    found, studies = [], []
-    for path in runs or [RUNS]:
-        studies += (own := studies_at(path))
-        inside = runs_at(path) if runs and not own else find_runs(path)
-        found += [run for run in inside if not any(run.path.is_relative_to(study.path) for study in own)]
+    found, studies = runs_and_studies(runs or [RUNS], required=bool(runs))
     if not (found or studies):
         say("There are no runs in runs/. Name a run's folder, or start one with `asc-dist cv RECIPE`.")
     queue, shown = Queue(), list[Run | Study]([*with_parts(found), *studies])
@@ -52,7 +48,7 @@ def status(
         if isinstance(run, Study):
             rows, synthetic = study_statuses(run, queue), run.info().synthetic
         else:
-            rows, synthetic = statuses(run, queue), any(fold.origin()["synthetic"] for fold in run.member_folds()[:1])
+            rows, synthetic = statuses(run, queue), any(f.origin()["synthetic"] for f in run.members()[0].folds()[:1])
         if as_json:
             stdout.file.writelines(json.dumps({"run": str(run.path), **asdict(row)}) + "\n" for row in rows)
             continue
@@ -74,19 +70,15 @@ def _show(row: "Status") -> None:
 
 
 def cancel(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, with their members and seeds, or studies.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, studies, or folders of them.")],
 ) -> None:
     """End a run's jobs, after they have saved. The command that started them continues them."""
     from asc_dist.cluster.slurm.cancel import cancel_runs, cancel_study
-    from asc_dist.runs.resolve import open_run
-    from asc_dist.runs.study import Study
+    from asc_dist.runs.study import runs_and_studies
 
-    studies = [Study(path) for path in runs if Study(path).exists]
-    lines = cancel_runs([open_run(path) for path in runs if Study(path) not in studies])
-    for line in lines + [line for study in studies for line in cancel_study(study)] or [
-        "Nothing is queued or running there."
-    ]:
-        stdout.print(line, soft_wrap=True)
+    found, studies = runs_and_studies(runs)
+    lines = cancel_runs(found) + [line for study in studies for line in cancel_study(study)]
+    stdout.print("\n".join(lines) or "Nothing is queued or running there.", soft_wrap=True)
 
 
 def profiles(

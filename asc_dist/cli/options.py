@@ -10,3 +10,7 @@ Data = Annotated[Path, Option(metavar="DIR", help="A data copy, from `asc-dist p
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.epochs=20. Repeatable.")
 ]
+Slurm = Annotated[
+    str | None, Option(metavar="PROFILE", help="Queue it all on SLURM: a TOML file, or a name from `profiles`.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Check it, print what would be done, and do nothing.")]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from asc_dist.cli.options import Data, Overrides, RecipeName
+from asc_dist.cli.options import Data, DryRun, Overrides, RecipeName, Slurm
 from asc_dist.system.console import out as stdout
 from asc_dist.system.files import DEFAULT_DATA
 
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A finished run's folder.")]
 Seeds = Annotated[int, Option(min=1, max=100, metavar="N", help="Repeat everything with N seeds.")]
-Slurm = Annotated[
-    str | None, Option(metavar="PROFILE", help="Queue it all on SLURM: a TOML file, or a name from `profiles`.")
-]
 Fold = Annotated[int, Option(metavar="K", help="The fold to train.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder.", show_default="runs/<recipe>")]
 
@@ -53,7 +50,9 @@ def launched(
 
 
 def cv(
-    recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="TOML files, or names from `asc-dist recipes`.")],
+    recipes: Annotated[
+        list[str], Argument(metavar="RECIPE...", help="TOML files, names from `asc-dist recipes`, or 'ablation/*'.")
+    ],
     folds: Annotated[
         list[int] | None, Option("--fold", metavar="K", help="Only this fold. Repeatable.", show_default="all")
     ] = None,
@@ -65,7 +64,7 @@ def cv(
     overrides: Overrides = None,
     seeds: Seeds = 1,
     slurm: Slurm = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print what would be done, and do nothing.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Train every fold, then gather each recipe's ensemble. Run it again to continue."""
     from asc_dist.runs.plan import make_plan
@@ -116,7 +115,7 @@ def curve(
     else:
         from asc_dist.report import report
 
-        report([run.path for run in plan.gathers if run.path.parent == parent], parent)
+        report([run.path for run in plan.named], parent)
 
 
 def _start(make: "Callable[[], Plan]", slurm: str | None, dry_run: bool = False, *, show: bool = True) -> "Plan":

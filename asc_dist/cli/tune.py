@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from asc_dist.cli.options import Data, Overrides, RecipeName
+from asc_dist.cli.options import Data, DryRun, Overrides, RecipeName, Slurm
 from asc_dist.system.console import out as stdout
 from asc_dist.system.files import DEFAULT_DATA
 
@@ -25,10 +25,8 @@ def tune(
     ] = None,
     overrides: Overrides = None,
     prune: Annotated[bool, Option(help="Stop poor trials early.")] = True,
-    slurm: Annotated[
-        str | None, Option(metavar="PROFILE", help="Queue it on SLURM: a TOML file, or a name from `profiles`.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check it, print what would be done, and do nothing.")] = False,
+    slurm: Slurm = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Search for the best settings, on validation clips only. Run it again to continue."""
     from asc_dist.cluster.slurm.profile import load_profile

@@ -10,11 +10,11 @@ from asc_dist.report import for_print, page, review, terminal
 from asc_dist.report.comparison import compare
 from asc_dist.report.contents import contents
 from asc_dist.report.drawing import draw_charts
-from asc_dist.report.editable import write_unless_edited
 from asc_dist.report.suspects import to_check
 from asc_dist.report.systems import named_by
 from asc_dist.runs.resolve import identify
 from asc_dist.system.console import out
+from asc_dist.system.editable import write_unless_edited
 from asc_dist.system.files import write_bytes
 
 
@@ -49,8 +49,11 @@ def report(
         suspects = review.suspects_of(system)
         table = write_unless_edited(to.with_name(TABLE), to_check(suspects))
         playlist = review.playlist(system, suspects, table, audio)
-        command = ["asc-dist", "prepare", "SOURCE", "--to", str(system.data or "COPY"), "--corrections", str(table)]
-        lines[:0] = [f"Labels to check: {table}", f"  Fill in the wrong ones, then run: {shlex.join(command)}"]
+        lines[:0] = [
+            f"Labels to check: {table}",
+            "  Fill in the wrong ones, then repeat your `asc-dist prepare` command with:",
+            f"  --corrections {shlex.quote(str(table))}",
+        ]
     document = contents(comparison, trust_code, playlist)
     if document.clips_held:
         lines.insert(-1, f"The page holds the sound of {document.clips_held} clip(s). --no-audio leaves it out.")

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
 from asc_dist.report.comparison import Comparison, Result
-from asc_dist.report.document import printable
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.scoring.calibration import Coverage, Reliability
 from asc_dist.scoring.intervals import ALPHA, estimate
 from asc_dist.scoring.scores import Scores, mean_per_clip
+from asc_dist.system.console import printable
 
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -136,8 +137,9 @@ def _column() -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def training(folds: list[FoldFolder]) -> Figure:
-    logs = {_short(fold.title): fold.log() for fold in folds}
+def training(histories: list[list[FoldFolder]]) -> Figure:
+    """Each history is a fold, after any whose training it continues."""
+    logs = {_short(folds[-1].title): _end_to_end(folds) for folds in histories}
     titles = {
         "loss": "Training loss",
         "lr": "Learning rate",
@@ -151,6 +153,8 @@ def training(folds: list[FoldFolder]) -> Figure:
         for index, (title, log) in enumerate(logs.items()):
             style = ".-" if len(log) <= MOST_DOTTED else "-"
             axes.plot(*_curve(log, key), style, color=COLOURS[index % len(COLOURS)], label=title)
+        for start in accumulate(fold.epochs() for fold in histories[0][:-1]):
+            axes.axvline(start, linestyle="--", color=MUTED, linewidth=0.7)
         axes.set(xlabel="Epoch", ylabel=titles[key], xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set_ylim(bottom=0 if key == "lr" else None)
@@ -204,11 +208,20 @@ def _bar(axes: Axes, row: int, value: float, low: float, high: float, *, colour:
     axes.plot(100 * value, row, "o", color=colour, markersize=4, label=label)
 
 
+def _end_to_end(folds: list[FoldFolder]) -> list[dict[str, Any]]:
+    """Their logs as one. Each line gets its `position`: the epochs since the first began, with the fraction."""
+    lines, before = [], 0
+    for fold in folds:
+        log = fold.log()
+        per_epoch = max((line["step"] / line["epoch"] for line in log), default=1)
+        lines += [line | {"position": before + line["step"] / per_epoch} for line in log]
+        before += fold.epochs()
+    return lines
+
+
 def _curve(log: list[dict[str, Any]], key: str) -> np.ndarray:
     """(2, points): epochs and values, with neighbours averaged in a long log."""
-    ends = {line["epoch"]: line["step"] for line in log}
-    per_epoch = max((step / epoch for epoch, step in ends.items()), default=1)
-    points = np.array([(line["step"] / per_epoch, line[key]) for line in log if key in line]).reshape(-1, 2)
+    points = np.array([(line["position"], line[key]) for line in log if key in line]).reshape(-1, 2)
     if len(points) > MOST_CURVE_POINTS:
         points = np.array([part.mean(0) for part in np.array_split(points, MOST_CURVE_POINTS)])
     return points.T

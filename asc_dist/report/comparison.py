@@ -122,7 +122,7 @@ class Comparison:
 
     @cached_property
     def varied(self) -> list[str]:
-        """The settings that differ between the systems that have them. An ensemble of members has only its own."""
+        """The settings that differ between the systems that have them. An ensemble has those that its members share."""
         each = [result.system.settings for result in self.results]
         keys = dict.fromkeys(key for settings in each for key in settings)
         return [key for key in keys if len({repr(settings[key]) for settings in each if key in settings}) > 1]

@@ -30,7 +30,10 @@ def table(results: list[Result]) -> Table:
     if any("threshold %" in row for row in rows):
         note += " Below the threshold, `asc-dist predict` says unknown, and the last column is of the other clips."
     if any("threshold %" not in row for row in rows):
-        note += " A run without a threshold is not calibrated: `asc-dist ensemble RUN` makes a new ensemble that is."
+        note += (
+            " A run without a threshold is not calibrated. `asc-dist ensemble RUN` does that, if the run has "
+            "tested on clips outside any official test set."
+        )
     return table_of("How far to trust the probabilities", rows, note)
 
 

@@ -8,7 +8,7 @@ from asc_dist.errors import listing
 from asc_dist.report import charts, confidence, learning_curve, tables
 from asc_dist.report.comparison import Comparison, Result
 from asc_dist.report.document import Chart, Document, Part, Playlist, Section, Table
-from asc_dist.runs.published import is_papers_data
+from asc_dist.report.systems import history
 from asc_dist.scoring import metrics
 from asc_dist.scoring.figures import failures
 from asc_dist.scoring.intervals import estimate
@@ -76,8 +76,7 @@ def _overview(comparison: Comparison, trust_code: bool) -> Section:
         chart = Chart("Scores and differences", partial(charts.comparison, comparison), "Bars are 95% intervals.")
         parts += [tables.differences(comparison), chart]
         if plain := comparison.by_softmax:
-            remark = ", as in the paper's Table 3" if is_papers_data(first.system.origin) else ", without SVMs"
-            parts.append(tables.differences(plain, remark))
+            parts.append(tables.differences(plain, "Against the baseline without SVMs"))
         parts.append(tables.settings(comparison))
         parts += [] if first.multi_label else [tables.confused_pairs(first, comparison.rival)]
         parts.append(tables.classes_by_device(first, comparison.rival))
@@ -124,7 +123,11 @@ def _details(result: Result, *, embed: bool, folded: bool) -> Section:
     parts += _embedding_chart(result) if embed else []
     for member in (member for member in system.members if any(fold.log() for fold in member)):
         title = f"Training of {member[0].run.path.absolute().name}" if len(system.members) > 1 else "Training"
-        parts.append(Chart(title, partial(charts.training, member), "The first seed's." * (len(result.seeds) > 1)))
+        histories = [history(fold) for fold in member]
+        notes = ["The first seed's."] * (len(result.seeds) > 1)
+        if earlier := [fold.run.path.absolute().name for fold in histories[0][:-1]]:
+            notes.append(f"It continues {listing(earlier)}. Each dashed line is the start of a new schedule.")
+        parts.append(Chart(title, partial(charts.training, histories), " ".join(notes)))
     lines = [system.description.rstrip(".") + "."] if system.description else []
     if not result.multi_label:
         lines.append(f"Figures are of the {result.output} outputs, unless they say otherwise.")

@@ -7,12 +7,6 @@ from dataclasses import dataclass, field
 from matplotlib.figure import Figure
 
 HALF_PAGE_CHARACTERS, LONGEST_SLUG = 64, 60
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Control characters in users' names would steer a terminal and break an SVG."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 def slug(text: str) -> str:

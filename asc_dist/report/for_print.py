@@ -5,9 +5,10 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from asc_dist.report.document import Cell, Chart, Document, Table, printable, slug
+from asc_dist.report.document import Cell, Chart, Document, Table, slug
 from asc_dist.report.drawing import Drawing
-from asc_dist.report.editable import write_unless_edited
+from asc_dist.system.console import printable
+from asc_dist.system.editable import write_unless_edited
 from asc_dist.system.tables import csv_line
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
@@ -23,7 +24,6 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "*": "{*}",
     "–": "--",
     "×": r"$\times$",
-    "\ufffd": "?",
 }
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?")
 
@@ -35,7 +35,7 @@ def export(document: Document, drawn: dict[Chart, Drawing], folder: Path) -> lis
         for part in (part for part in section.parts if isinstance(part, Table | Chart)):
             name = "-".join([*[slug(section.title)] * section.folded, slug(re.split("[,:]", part.title)[0])])
             uses[name] += 1
-            name += f"_{uses[name]}" * (uses[name] > 1)
+            name += f"_{uses[name]}" * (uses[name] > 1)  # runs such as a.b and a_b have one slug
             if isinstance(part, Chart):
                 files[f"{name}.pdf"] = drawn[part].pdf
             else:

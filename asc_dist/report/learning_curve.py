@@ -16,7 +16,7 @@ WORTHWHILE = 0.02  # the least gain for which recording as much again would pay
 
 
 def sections(comparison: Comparison) -> list[Section]:
-    if comparison.varied != [SHARE]:
+    if comparison.varied != [SHARE] or any(SHARE not in result.system.settings for result in comparison.results):
         return []
     results = sorted(comparison.results, key=_share)
     clips = [round(np.mean(result.system.training_clips)) for result in results]
@@ -44,7 +44,7 @@ def answer(results: list[Result]) -> str:
     gain = difference(most.outcomes, half.outcomes)
     found = (
         f"Going from {_share(half):.0%} to {_share(most):.0%} of the training data changed the {measure(most)} by "
-        f"{100 * gain.value:+.1f} points (95%: {100 * gain.low:+.1f} to {100 * gain.high:+.1f})."
+        f"{100 * gain.value:+z.1f} points (95%: {100 * gain.low:+z.1f} to {100 * gain.high:+z.1f})."
     )
     more = "Record at new locations. Doubling them again usually gains somewhat less than the last time."
     if gain.value >= WORTHWHILE and gain.p < ALPHA:

@@ -2,8 +2,9 @@
 
 import base64
 
-from asc_dist.report.document import Chart, Document, printable, slug
+from asc_dist.report.document import Chart, Document, slug
 from asc_dist.report.drawing import Drawing
+from asc_dist.system.console import printable
 from asc_dist.system.pages import templates
 
 

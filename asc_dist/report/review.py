@@ -31,7 +31,7 @@ def playlist(system: System, suspects: Sequence[Suspect], table: Path, audio: bo
     text = [
         f"{table.name} ranks every label, the most doubtful first. Listen, and where one is wrong, write the right one",
         f"under `{corrections.ANSWER_COLUMN}`, or `{corrections.DROP}` to leave the clip out.",
-        f"Then run `asc-dist prepare SOURCE --to COPY --corrections {table.name}`.",
+        "Then repeat your `asc-dist prepare` command, and add `--corrections` with the path of that table.",
         corrections.FLATTERY,
     ]
     if players:

@@ -13,7 +13,7 @@ from asc_dist.errors import UserError, listing
 from asc_dist.recipe.schema import Combine
 from asc_dist.runs.folder import FINAL, MODEL, SCORES, VALIDATION, FoldFolder, Run
 from asc_dist.runs.published import Published, published_for, stored_with
-from asc_dist.runs.resolve import EnsembleFolder, absolute, find_runs, identify, resolve, run_around
+from asc_dist.runs.resolve import EnsembleFolder, absolute, find_runs, identify, model_for_fold, resolve, run_around
 from asc_dist.scoring.figures import ESTIMATE, OFFICIAL, SOFTMAX, SVM, VALIDATION_CLIPS
 from asc_dist.scoring.scores import Scores
 from asc_dist.system.console import say
@@ -39,7 +39,7 @@ class System:
     threshold: float | dict[str, float] | None = None  # if its first output is calibrated; for tags, each one's
     titles: dict[int, str] = field(default_factory=dict)  # of the folds
     training_clips: list[int] = field(default_factory=list)  # of each network of each seed
-    settings: dict[str, Any] = field(default_factory=dict)  # those that are known, by dotted key
+    settings: dict[str, Any] = field(default_factory=dict)  # by dotted key: those that all its members share
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -128,12 +128,27 @@ def _describe(system: System, seeds: list[list[FoldFolder]], how: Combine) -> No
     recipe = seeds[0][0].recipe()
     system.is_trial, system.titles = recipe.cv.purpose == "trial", {fold.number: fold.title for fold in seeds[0]}
     system.settings["ensemble.members"] = [own[0].run.info()["name"] for own in system.members if system.members[1:]]
-    if len(system.members) == 1:
-        system.settings |= recipe.training_settings()
+    first, *others = (_whole_training(folds[0]) for folds in system.members)
+    system.settings |= {key: own for key, own in first.items() if all(other[key] == own for other in others)}
     if all((fold.path / VALIDATION).is_file() for folds in seeds for fold in folds):
         parts = [[(fold.number, Scores.read(fold.path / VALIDATION)) for fold in folds] for folds in seeds]
         for number in (None, *system.titles):
             system.validation[number] = [join([part for n, part in own if number in (None, n)], how) for own in parts]
+
+
+def _whole_training(fold: FoldFolder) -> dict[str, Any]:
+    return fold.recipe().training_settings() | {"earlier epochs": sum(each.epochs() for each in history(fold)[:-1])}
+
+
+def history(fold: FoldFolder) -> list[FoldFolder]:
+    """The folds on the same data whose training it continues, as after `extend`, and then itself."""
+    folds, data = [fold], fold.origin()["fingerprint"]
+    while (start := folds[0].recipe().model.start_from) and (target := identify(Path(start).expanduser())):
+        parent = identify(model_for_fold(target, fold.number).parent)
+        if not isinstance(parent, FoldFolder) or parent in folds or parent.origin()["fingerprint"] != data:
+            break
+        folds.insert(0, parent)
+    return folds
 
 
 def _take_ensemble(system: System, about: dict[str, Any], seeds: list[Scores]) -> None:
@@ -207,10 +222,10 @@ def _held_out(system: System, fold: FoldFolder) -> Scores:
         raise UserError(f"{fold.path} was trained on other data than the rest of {system.path}. Train it again.")
     scores = Scores.read(fold.path / SCORES)
     system.tests_official_set |= scores.tests_official_set
-    if fold.metrics()["diverged"]:
+    held_out, figures = scores.select(scores.is_test), fold.metrics()
+    if figures["diverged"]:
         system.notes.append(f"Training diverged in {fold.path}. Try a lower train.learning_rate.")
     devices = {clip.device for clip, tested in zip(scores.clips, scores.is_test) if not tested}
-    held_out, figures = scores.select(scores.is_test), fold.metrics()
     system.training_clips.append(
         len(scores.clips) - len(held_out.clips) - figures.get("validation", {"clips": 0})["clips"]
     )

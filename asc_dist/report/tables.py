@@ -70,13 +70,13 @@ def scores(comparison: Comparison) -> Table:
     return table_of(title, rows, " ".join(notes), text_columns=1 if first.multi_label else 2)
 
 
-def differences(comparison: Comparison, remark: str = "") -> Table:
+def differences(comparison: Comparison, subject: str = "Against the baseline") -> Table:
     mixed = len({result.output for result in comparison.results}) > 1
     rows = [
         {
             "run": Cell(result.system.name),
             "from": Cell(result.output) if mixed else NOTHING,
-            "points": Cell(f"{100 * gap.value:+.1f}", (f"{100 * gap.low:+.1f}", f"{100 * gap.high:+.1f}")),
+            "points": Cell(f"{100 * gap.value:+z.1f}", (f"{100 * gap.low:+z.1f}", f"{100 * gap.high:+z.1f}")),
             "p": Cell("<0.001" if gap.p < 0.001 else f"{gap.p:.3f}"),
             "verdict": Cell("unclear") if gap.p >= ALPHA else Cell("higher" if gap.value > 0 else "lower", strong=True),
         }
@@ -88,7 +88,7 @@ def differences(comparison: Comparison, remark: str = "") -> Table:
     if any(len(result.seeds) == 1 for result in comparison.results):
         note += " With one seed, a verdict is about these trained models, not their recipes."
     first = comparison.baseline
-    title = f"Against the baseline, {first.system.name}{'' if first.multi_label else f' ({first.output})'}{remark}"
+    title = f"{subject}, {first.system.name}{'' if first.multi_label else f' ({first.output})'}"
     return table_of(title, rows, note, text_columns=2 if mixed else 1)
 
 

@@ -3,8 +3,8 @@
 from rich import box
 from rich.table import Table as Grid
 
-from asc_dist.report.document import Document, Table, printable
-from asc_dist.system.console import out
+from asc_dist.report.document import Document, Table
+from asc_dist.system.console import out, printable
 
 MOST_ROWS, UNFOLDED_TEXT = 30, 10
 

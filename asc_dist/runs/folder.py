@@ -19,7 +19,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from asc_dist.errors import Stopped, UserError, listing
 from asc_dist.recipe import stored
@@ -29,7 +29,7 @@ from asc_dist.runs import training_log
 from asc_dist.system import source_code
 from asc_dist.system.files import Damaged, check_format, parse_record, write_bytes, write_json
 from asc_dist.system.guard import Guard, guarding
-from asc_dist.system.locks import is_held
+from asc_dist.system.locks import claiming, is_held
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -146,11 +146,15 @@ class FoldFolder:
         """Those stored, and whether training `diverged` without ceasing to be finite."""
         metrics = read_metrics(self.path)
         untrained = math.log(2 if metrics["multi_label"] else max(2, metrics["class_count"]))
-        metrics["diverged"] = (training_log.last_loss(self.log_file) or 0) > DIVERGED * untrained
+        metrics["diverged"] = training_log.last(self.log_file).get("loss", 0) > DIVERGED * untrained
         return metrics
 
     def log(self) -> list[dict[str, Any]]:
         return training_log.read(self.log_file)
+
+    def epochs(self) -> int:
+        """How many it has begun."""
+        return training_log.last(self.log_file).get("epoch", 0)
 
     def withdraw(self) -> None:
         """Forget a fold that has saved nothing. Only its own files go, since data sets have fold1/ folders too."""
@@ -162,11 +166,7 @@ class FoldFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Be the only process that writes here. The system frees the lock however that process ends."""
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=2)  # `live` holds it for a moment
-        except Timeout:
-            raise UserError(f"Another process is training {self.path}. Let it finish, or use another --out.") from None
-        with lock:
+        with claiming(self.path / ".lock", "training"):
             with FileLock(self.run.path / ".lock"):  # another rank may be in `Run.register`, half way through a file
                 for leftover in (self.error_file, *self.path.rglob(".*.partial")):
                     leftover.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """From recipes to the run folders and folds that they ask for. Everything is checked before anything is written."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from asc_dist.data.copy import EARLIER, Copy
 from asc_dist.data.split import splits_of
 from asc_dist.errors import UserError
 from asc_dist.recipe import stored
-from asc_dist.recipe.load import Choices, choices, find, load, load_members
+from asc_dist.recipe.load import Choices, choices, find, load, load_members, shipped_recipes
 from asc_dist.recipe.schema import Recipe
 from asc_dist.runs.audible import check_audible
 from asc_dist.runs.folder import RUNS, FoldFolder, Run
@@ -32,6 +33,11 @@ class Plan:
     copy: Copy
     requests: list[Request]  # members come before the ensembles that list them
     gathers: list[Run]  # one for each recipe and seed that the user named
+
+    @property
+    def named(self) -> list[Run]:
+        """Those of `gathers` that are no further seed of another. `.` is its own parent."""
+        return [run for run in self.gathers if not run.path.name or Run(run.path.parent) not in self.gathers]
 
     def recipes(self) -> dict[FoldFolder, Recipe]:
         """Every fold, finished or not, with its settings."""
@@ -72,6 +78,7 @@ def make_plan(
     seeds: int = 1,
 ) -> Plan:
     """`out` is the run folder or, with several recipes, the parent of theirs."""
+    sources = [match for source in sources for match in _matching(source)]
     recipes = [(source, load(source, overrides)) for source in sources]
     named = Path(out).expanduser() if out is not None and len(sources) == 1 else None
     paths = [named or Path(out or RUNS).expanduser() / name_of(source) for source in sources]
@@ -132,6 +139,12 @@ def name_of(source: Path | str) -> str:
     path = find(source)
     fold = identify(path.parent)
     return fold.run.info()["name"] if isinstance(fold, FoldFolder) and path.name == "recipe.toml" else path.stem
+
+
+def _matching(source: Path | str) -> Sequence[Path | str]:
+    """The shipped recipes that fit a pattern such as `ablation/*`, which no shell can expand outside a checkout."""
+    pattern = Path(source).as_posix().removeprefix("recipes/").removesuffix(".toml")
+    return ("*" in pattern and fnmatch.filter(shipped_recipes(), pattern)) or [source]
 
 
 def _open_data(data: Path, runs: Sequence[Path]) -> Copy:

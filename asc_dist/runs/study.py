@@ -10,20 +10,20 @@ STUDY/best.toml, trials.csv, trials.pdf, trials.png
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from asc_dist.errors import UserError
 from asc_dist.recipe.space import Space, Values, as_overrides
 from asc_dist.runs.folder import METRICS, FoldFolder, Run, read_metrics, read_stored, write_stored
+from asc_dist.runs.resolve import find_runs, runs_at
 from asc_dist.scoring.figures import main_metric
 from asc_dist.system.files import tail
-from asc_dist.system.locks import is_held
+from asc_dist.system.locks import claiming, is_held
 
 STUDY_FILE = "study.json"
 State = Literal["unfinished", "done", "pruned", "diverged", "failed"]
@@ -219,15 +219,17 @@ class Study:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Be the only command that starts its trials."""
-        try:
-            lock = FileLock(self.path / ".running.lock").acquire(timeout=2)  # `live` holds it for a moment
-        except Timeout:
-            raise UserError(f"Another process is running {self.path}. Let it finish, or use another --out.") from None
-        with lock:
+        with claiming(self.path / ".running.lock", "running"):
             self.stop_file.unlink(missing_ok=True)
             yield
 
 
-def studies_at(path: Path) -> list[Study]:
-    """The study there, or the studies that a folder holds."""
-    return [Study(path)] if Study(path).exists else [Study(f.parent) for f in sorted(path.glob(f"*/{STUDY_FILE}"))]
+def runs_and_studies(paths: Iterable[Path], *, required: bool = True) -> tuple[list[Run], list[Study]]:
+    """Those that the paths name or hold, without the studies' trials. `required` refuses a path that has neither."""
+    runs, studies = [], []
+    for path in paths:
+        own = [Study(path)] if Study(path).exists else [Study(f.parent) for f in sorted(path.glob(f"*/{STUDY_FILE}"))]
+        inside = runs_at(path) if required and not own else find_runs(path)
+        runs += [run for run in inside if not any(run.path.is_relative_to(study.path) for study in own)]
+        studies += own
+    return runs, studies

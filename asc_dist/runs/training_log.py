@@ -34,8 +34,8 @@ def progress(path: Path) -> tuple[float | None, float | None]:
     return last["step"] / last["steps"], (last["steps"] - last["step"]) * seconds / steps if steps > 0 else None
 
 
-def last_loss(path: Path) -> float | None:
-    return lines[-1]["loss"] if (lines := _parse(tail(path))) else None
+def last(path: Path) -> Line:
+    return lines[-1] if (lines := _parse(tail(path))) else {}
 
 
 def _parse(texts: list[str]) -> list[Line]:

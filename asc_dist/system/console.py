@@ -1,6 +1,7 @@
 """Results go to standard output and progress to standard error, in plain lines where that is no terminal."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 PLAIN_LINE_SECONDS = 15
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def say(message: str) -> None:
@@ -59,5 +61,5 @@ def progress(title: str, total: float, done: int = 0) -> Iterator[Callable[..., 
 
 
 def printable(text: str) -> str:
-    """A name's control characters would move the cursor or break the row."""
-    return "".join(ascii(char)[1:-1] if char < " " or "\x7f" <= char < "\xa0" else char for char in text)
+    """Escapes the characters in a user's name that would steer a terminal, or break a row or an SVG."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from asc_dist.errors import UserError
 from asc_dist.system.files import nearest_folder
@@ -38,8 +38,18 @@ def check_locks(folder: Path, *, across_nodes: bool = False) -> None:
             )
 
 
+def claiming(lock: Path, doing: str) -> AcquireReturnProxy:
+    """For `with`: be the only process that works in the lock's folder."""
+    try:
+        return FileLock(lock).acquire(timeout=2)  # `is_held` takes it for a moment
+    except Timeout:
+        raise UserError(f"Another process is {doing} {lock.parent}. Let it finish, or use another --out.") from None
+
+
 def is_held(lock: Path) -> bool:
     """It takes the lock for a moment."""
+    if not lock.exists():  # or taking it would make the file, and its folder
+        return False
     try:
         with FileLock(lock, timeout=0):
             return False

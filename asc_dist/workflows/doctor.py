@@ -90,8 +90,7 @@ def _as_job(scratch: Path, profile: Profile) -> str:
     """With a fold's resources, for a few minutes."""
     minutes = min(JOB_MINUTES, seconds(profile.time) // 60) if profile.time else JOB_MINUTES
     options = [f"--nodes={profile.nodes}", *profile.model_copy(update={"time": str(minutes)}).sbatch_options()]
-    arguments = [str(scratch), f"--gpus={profile.gpus}", f"--processes={profile.per_node}"]
-    arguments += [f"--rendezvous={profile.rendezvous}"] if profile.rendezvous else []
+    arguments = [str(scratch), f"--gpus={profile.gpus}", *profile.launch_arguments()]
     text, log = script_text("doctor.sbatch", profile), scratch / "doctor.log"
     call = SbatchCall(f"doctor-{secrets.token_hex(3)}", scratch / "doctor.sbatch", text, log, options, arguments)
     for resources in (profile, profile.for_cache(taggers=False), profile.inherited_by(profile.gather)):

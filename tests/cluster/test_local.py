@@ -253,3 +253,10 @@ def test_status_and_a_dry_run_import_nothing_heavy(toy_run, toy_data):
         lines = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
         imported = {line.rpartition("|")[2].strip() for line in lines}
         assert "typer" in imported and not imported & {"torch", "datasets", "sklearn"}
+
+
+def test_status_and_cancel_take_a_group_in_which_a_fold_was_deleted(toy_run, run, command, status):
+    shutil.copytree(toy_run.path, run.path)
+    shutil.rmtree(run.fold(1).path)
+    assert [row["state"] for row in status(run).values()] == ["not started", "done", "done", "done", "not started"]
+    assert "Nothing is queued" in command("cancel", run.path.parent).stdout

@@ -96,3 +96,9 @@ def test_the_cache_job_gets_a_folds_gpu_only_for_a_tagger(command, toy_data):
     tagger = train_fold("tagger", data=toy_data, overrides=[*TOY, "train.epochs=1", "model.width=1"])
     assert "--gpus-per-node=1" in cache_job("tagging", "--fold=1", f"--set=model.tagger={tagger.path}")
     assert "--gpus" not in cache_job("lcnn")
+
+
+@pytest.mark.parametrize("pattern", ["ablation/*", "recipes/ablation/*.toml"])
+def test_a_pattern_names_shipped_recipes_outside_a_checkout(pattern, command, toy_data):
+    lines = command("cv", pattern, "--data", toy_data, "--fold=1", "--out=table3", "--dry-run").stdout.splitlines()
+    assert len(lines) == 2 * 13 and "train table3/resnet-mixup/fold1" in lines

@@ -133,7 +133,7 @@ def test_a_run_is_led_by_what_predict_uses_and_its_softmax_is_compared_too(toy_r
     document = contents(compare(paths), trust_code=False)
     assert column(document, "Scores", "from") == ["SVM", "softmax"] * 2
     titles = [part.title for part in document.sections[0].parts if part.title.startswith("Against")]
-    assert titles == ["Against the baseline, a (SVM)", "Against the baseline, a (softmax), without SVMs"]
+    assert titles == ["Against the baseline, a (SVM)", "Against the baseline without SVMs, a (softmax)"]
     assert "Table 3" not in repr(document)
 
 

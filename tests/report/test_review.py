@@ -11,12 +11,12 @@ from asc_dist import audio
 from asc_dist.data.copy import Copy
 from asc_dist.data.prepare import prepare
 from asc_dist.report import review
-from asc_dist.report.editable import write_unless_edited
 from asc_dist.report.excerpts import RATE, excerpt
 from asc_dist.report.suspects import rank
 from asc_dist.report.systems import read_system
 from asc_dist.scoring import metrics
 from asc_dist.scoring.scores import Scores
+from asc_dist.system.editable import write_unless_edited
 from tests.report.made_up import CLASSES, Page, make_clips
 
 
@@ -63,7 +63,8 @@ def test_from_the_report_to_a_corrected_copy(made, toy_data, command, tmp_path):
     copy = Copy(shutil.copytree(toy_data, tmp_path / "copy"))
     clips = [replace(clip, fold=1 + int(clip.location[-1]) % 2) for clip in copy.clips]
     run = made("run", clips, skill=0.3, data=str(copy.path), choices={"base": "lcnn", "keys": []})
-    assert "holds the sound of 12 clip(s)" in command("report", run.path).stdout
+    shown = command("report", run.path).stdout
+    assert "holds the sound of 12 clip(s)" in shown and f"--corrections {run.path}/labels-to-check.csv" in shown
     page, rows = Page(run.path / "report.html"), rows_of(run.path / "labels-to-check.csv")
     assert len(page.files("audio/mpeg")) == len(page.files("image/jpeg")) == 12 and "script" not in page.tags
     assert rows[0]["filename"] in page.texts and len(rows) == len(clips)

@@ -11,6 +11,9 @@ from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.models import model_file
 from asc_dist.recipe.load import load
 from asc_dist.runs.folder import MODEL, Run
+from asc_dist.workflows.crossval import carry_out
+from asc_dist.workflows.derived import plan_curve
+from tests.report.made_up import column, document_of
 from tests.toys import TOY, flags
 
 
@@ -47,6 +50,18 @@ def test_extending_starts_each_fold_from_its_own_weights_and_leaves_the_run_alon
     after, name = weights(Run(Path("runs/lcnn-plus1")).fold(2)), "network.hidden.weight"
     assert torch.equal(before[name], weights(run.fold(2))[name])
     assert 0 < (after[name] - before[name]).norm() < (after[name] - weights(run.fold(1))[name]).norm()
+    document = document_of(run, Run(Path("runs/lcnn-plus1")))
+    assert column(document, "Settings", "lcnn-plus1")[-1] == "10"
+    chart = document.charts[-1]
+    epochs = chart.draw().axes[0].lines[0].get_xdata()
+    assert "continues lcnn" in chart.note and epochs.min() <= 1 and epochs.max() == 11
+
+
+def test_a_curve_of_an_ensemble_gets_its_answer(run, toy_data):
+    Path("both.toml").write_text('[ensemble]\nmembers = ["lcnn", "ablation/lcnn-plain"]\nkernels = []\n')
+    plan = plan_curve("both.toml", toy_data, overrides=[*TOY, "train.epochs=1", "cv.folds=1"], shares=[0.5, 1])
+    carry_out(plan)
+    assert "Should I record more?" in document_of(*plan.named).sections[0].lines[0]
 
 
 def test_a_curve_trains_each_share_and_tests_them_on_the_same_clips(run, toy_data, command):

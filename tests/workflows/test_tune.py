@@ -80,9 +80,9 @@ def test_stopped_continued_and_extended_it_ends_the_same(finished, toy_data, tmp
         tune(toy_data, tmp_path)
     states = [json.loads(line)["state"] for line in command("status", "--json", tmp_path).stdout.splitlines()]
     assert states[0] == "done" and states[5:8] == ["stopped", "not started", "not started"]
-    tune(toy_data, tmp_path, None)
+    best = tune(toy_data, tmp_path, None).best
     assert rows(study) == rows(finished[0])
-    assert (tmp_path / "best-edited1.toml").read_text() == "# mine\n"
+    assert study.best_file.read_text() == "# mine\n" and best.read_text() == finished[1].best.read_text()
 
 
 def test_test_labels_change_no_score_and_no_choice(toy_data, tmp_path):

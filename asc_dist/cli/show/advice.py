@@ -18,7 +18,7 @@ WIDE_INTERVAL = 0.1
 
 
 def show_advice(plan: Plan) -> None:
-    runs = [run for run in plan.gathers if not any(run.path.parent == other.path for other in plan.gathers)]  # no seeds
+    runs = plan.named
     paths, figures = [str(run.path) for run in runs], ensemble_folder.metrics(runs[0].ensemble)
     steps = {shlex.join(["report", *paths]): "compare them"}
     if len(runs) == 1:

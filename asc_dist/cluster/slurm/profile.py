@@ -87,6 +87,10 @@ class Profile(Resources):
     def per_node(self) -> int:
         return self.processes or self.gpus or 1
 
+    def launch_arguments(self) -> list[str]:
+        """What a job needs to start its processes."""
+        return [f"--processes={self.per_node}", *([f"--rendezvous={self.rendezvous}"] if self.rendezvous else [])]
+
     def for_cache(self, *, taggers: bool) -> Resources:
         """A tagger takes far longer than features do, so it gets one of a fold's GPUs unless [cache] sets gpus."""
         if taggers and self.gpus and "gpus" not in self.cache.model_fields_set:

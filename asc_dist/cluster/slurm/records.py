@@ -67,6 +67,18 @@ class Queue:
         job = self.find(record := JobRecord.read(path))
         return record if job and job.active else None
 
+    def refuse_active(self, path: Path) -> None:
+        """Before work outside the queue in the folder of that record."""
+        try:
+            record = self.active(path)
+        except UserError as error:
+            raise UserError(f"{error}. If no job has {path.parent} any more, delete {path}.") from None
+        if record:
+            raise UserError(
+                f"SLURM job {record.id} has {path.parent}. Follow it with `asc-dist status`, "
+                "or end it with `asc-dist cancel`."
+            )
+
 
 def last_job_file(fold: FoldFolder) -> Path:
     return fold.path / "last-job.json"
@@ -100,15 +112,7 @@ def take_over(folds: Iterable[FoldFolder], *, clear: bool = True) -> None:
     """Before training outside the queue: refuse folds that a job has, and `clear` what ended ones have left."""
     queue, unfinished = Queue(), [fold for fold in folds if fold.path.is_dir() and not fold.finished]
     for fold in unfinished:
-        try:
-            record = queue.active(fold.job_file)
-        except UserError as error:
-            raise UserError(f"{error}. If no job has {fold.path} any more, delete {fold.job_file}.") from None
-        if record:
-            raise UserError(
-                f"SLURM job {record.id} has {fold.path}. Follow it with `asc-dist status`, "
-                "or end it with `asc-dist cancel`."
-            )
+        queue.refuse_active(fold.job_file)
     for fold in unfinished:
         if clear and not fold.live:
             forget(fold)

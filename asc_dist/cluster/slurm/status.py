@@ -31,14 +31,15 @@ class Status:
 
 def statuses(run: Run, queue: Queue) -> list[Status]:
     """One for each of its own folds, then one for its ensemble if it has or expects one."""
-    return [*(_titled(_fold(fold, queue), fold) for fold in run.folds()), *filter(None, [_ensemble(run, queue)])]
+    folds = [] if run.info()["members"] else run.member_folds()
+    return [*(_titled(_fold(fold, queue), fold) for fold in folds), *filter(None, [_ensemble(run, queue)])]
 
 
 def study_statuses(study: Study, queue: Queue) -> list[Status]:
     """One for each trial, then one for the summary."""
     rows = [_trial(trial, queue) for trial in study.trials()]
     summary = _of_job(study.job_file, queue)
-    if study.best_file.exists() and _modified(study.best_file) >= _modified(study.job_file) and not study.live:
+    if study.best_file.exists() and _modified(study.table_file) >= _modified(study.job_file) and not study.live:
         summary = Status("", "done", note=str(study.best_file))
     return [*rows, replace(summary, name="summary")]
 
@@ -71,7 +72,8 @@ def _of_job(path: Path, queue: Queue) -> Status:
 
 
 def _titled(status: Status, fold: FoldFolder) -> Status:
-    return replace(status, note=", ".join(filter(None, [fold.title * (fold.title != status.name), status.note])))
+    title = fold.title if fold.recipe_file.is_file() else "its folder is missing"
+    return replace(status, note=", ".join(filter(None, [title * (title != status.name), status.note])))
 
 
 def _fold(fold: FoldFolder, queue: Queue) -> Status:

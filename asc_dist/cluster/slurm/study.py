@@ -1,14 +1,12 @@
 """Queues a study: one array over its trials, and a job that sums them up however they end."""
 
-import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import groupby
 
 from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.cluster.slurm.profile import Profile
 from asc_dist.cluster.slurm.records import JobRecord, Queue, one_at_a_time
-from asc_dist.cluster.slurm.submit import SbatchCall, Submission, describe_calls
+from asc_dist.cluster.slurm.submit import SbatchCall, Submission, describe_calls, how_to_follow
 from asc_dist.errors import UserError
 from asc_dist.runs.study import SETTLED, Study
 from asc_dist.system.locks import check_locks
@@ -48,27 +46,21 @@ class StudySubmitter(Submission):
             self._survey()  # another command may have come first
             lines = [f"{len(self.under_way)} trial(s) are already queued or running."] if self.under_way else []
             if self.trials or (self.under_way and not self.summary):
-                queued: list[str] = []
-                try:
-                    lines += self._send(queued)
-                except BaseException:
-                    with suppress(UserError):
-                        if queued:
-                            slurm.call("scancel", *reversed(queued))
-                    raise
-        return lines and [*lines, f"Follow it with: {shlex.join(['asc-dist', 'status', str(self.study.path)])}"]
+                with self.all_or_nothing():
+                    lines += self._send()
+        return lines and [*lines, how_to_follow([self.study.path])]
 
-    def _send(self, queued: list[str]) -> list[str]:
+    def _send(self) -> list[str]:
         lines, arrays = [], {job.id.partition("_")[0] for job in self.under_way.values()}
         if self.trials:
             call = self._array()
-            queued.append(array := call.submit())
+            arrays.add(array := self.sbatch(call))
             for trial in self.trials:
                 log = self.folder / f"trial-{trial.number}.log"
                 JobRecord(f"{array}_{trial.number}", call.name, str(log)).write(trial.job_file)
             lines.append(f"Job {array}: {len(self.trials)} trial(s)")
-        call, arrays = self._summary(), {*arrays, *queued}
-        queued.append(job := call.submit([f"--dependency=afterany:{':'.join(sorted(arrays))}"]))
+        call = self._summary()
+        job = self.sbatch(call, [f"--dependency=afterany:{':'.join(sorted(arrays))}"])
         if self.summary:
             slurm.call("scancel", self.summary.id)
         JobRecord(job, call.name, str(call.log), waits_for=sorted(arrays)).write(self.study.job_file)

@@ -6,8 +6,8 @@ import secrets
 import shlex
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from asc_dist.engine.checks import check_recipe
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import UserError
 from asc_dist.recipe.schema import Recipe
-from asc_dist.runs.folder import Run
+from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.plan import Plan
 from asc_dist.system.files import shipped, write_bytes
 from asc_dist.system.locks import check_locks
@@ -86,6 +86,7 @@ class Submission:
     def __init__(self, home: Path, profile: Profile, *, hidden: bool = False) -> None:
         self.profile, self.token = profile, secrets.token_hex(3)
         self.folder = home / f"{'.' * hidden}slurm-jobs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.token}"
+        self._queued: list[str] = []
         if re.search(r"[\\\n]", str(self.folder)):
             raise UserError(f"SLURM can't write logs to a path with a backslash or a line break: {home}. Change --out.")
 
@@ -97,12 +98,28 @@ class Submission:
         options = [*options, *resources.sbatch_options()]
         return SbatchCall(f"{title}-{self.token}", self.folder / script, text, self.folder / log, options, arguments)
 
+    def sbatch(self, call: SbatchCall, waiting: Sequence[str] = ()) -> str:
+        self._queued.append(call.submit(waiting))
+        return self._queued[-1]
+
+    @contextmanager
+    def all_or_nothing(self, folds: Sequence[FoldFolder] = ()) -> Iterator[None]:
+        """After an error, cancels what `sbatch` has queued, and then frees the folds of those jobs."""
+        try:
+            yield
+        except BaseException:
+            with suppress(UserError):
+                if self._queued:
+                    slurm.call("scancel", *reversed(self._queued))
+                for fold in folds:
+                    forget(fold)
+            raise
+
     def training_array(self, kind: str, indices: str, at_once: int | None, arguments: list[str]) -> SbatchCall:
         profile = self.profile
         options = [f"--array={indices}{f'%{at_once}' if at_once else ''}", f"--nodes={profile.nodes}"]
         options.append(f"--signal=B:USR1@{profile.warning_seconds}")
-        arguments = [*arguments, f"--processes={profile.per_node}", f"--requeues={profile.requeues}"]
-        arguments += [f"--rendezvous={profile.rendezvous}"] if profile.rendezvous else []
+        arguments = [*arguments, f"--requeues={profile.requeues}", *profile.launch_arguments()]
         title = re.sub(r"[^A-Za-z0-9_.-]", "_", self.folder.parent.parent.name)[:32]
         return self.call(kind, title, f"{kind}-%a.log", profile, options, arguments)
 
@@ -114,6 +131,11 @@ def describe_calls(calls: Sequence[tuple[SbatchCall, list[str]]]) -> list[str]:
     return parts + [shlex.join(["sbatch", "--parsable", *call.words(waiting)]) for call, waiting in calls]
 
 
+def how_to_follow(paths: Sequence[Path]) -> str:
+    named = [os.path.commonpath(paths)] if len(paths) > MOST_NAMED else map(str, paths)
+    return f"Follow it with: {shlex.join(['asc-dist', 'status', *named])}"
+
+
 class Submitter(Submission):
     """What is still to be queued for a plan."""
 
@@ -122,7 +144,6 @@ class Submitter(Submission):
         home = Path(os.path.commonpath([run.path.absolute() for run in plan.gathers]))
         # Beside several runs it is hidden, or `asc-dist report runs/*` would take it for one of them.
         super().__init__(home, profile, hidden=all(run.path.absolute() != home for run in plan.gathers))
-        self._queued: list[str] = []
         self._survey()
         for request in plan.requests:
             if numbers := [fold.number for fold in self.folds if fold.run == request.run]:
@@ -161,18 +182,12 @@ class Submitter(Submission):
             self._survey()  # another command may have come first
             before = {run: run.info() for run in self.gathers if run.exists}
             self.plan.write()
-            try:
+            with self.all_or_nothing(self.folds):
                 lines = self._send_folds()
                 lines += [self._send_gather(run, changed=before.get(run) != run.info()) for run in self.gathers]
-            except BaseException:
-                self._take_back()
-                raise
         if self.under_way:
             lines.insert(0, f"{len(self.under_way)} fold(s) are already queued or running.")
-        runs = [str(run.path) for run in self.plan.gathers if Run(run.path.parent) not in self.plan.gathers]  # no seeds
-        if len(runs) > MOST_NAMED:
-            runs = [os.path.commonpath(runs)]
-        return [*lines, f"Follow it with: {shlex.join(['asc-dist', 'status', *runs])}"]
+        return [*lines, how_to_follow([run.path for run in self.plan.named])]
 
     def _send_folds(self) -> list[str]:
         if not self.folds:
@@ -180,9 +195,9 @@ class Submitter(Submission):
         for fold in self.folds:
             forget(fold)
         write_tasks(self.folder / "tasks.json", self.folds)
-        cache, call = self._sbatch(self._cache()), self._array()
+        cache, call = self.sbatch(self._cache()), self._array()
         # Not afterok: without the cache job a fold computes its own features, or fails with its own reason.
-        array = self._sbatch(call, [f"--dependency=afterany:{cache}"])
+        array = self.sbatch(call, [f"--dependency=afterany:{cache}"])
         for index, fold in enumerate(self.folds):
             log = self.folder / f"train-{index}.log"
             JobRecord(f"{array}_{index}", call.name, str(log), waits_for=[cache]).write(fold.job_file)
@@ -200,22 +215,11 @@ class Submitter(Submission):
         if earlier and not changed and set(tasks) <= set(earlier.waits_for):
             return f"Job {earlier.id} is already there to gather {run.path}."
         call = self._gather(run)
-        job = self._sbatch(call, _after(tasks))
+        job = self.sbatch(call, _after(tasks))
         if earlier:
             slurm.call("scancel", earlier.id)
         JobRecord(job, call.name, str(call.log), waits_for=tasks).write(gather_file(run))
         return f"Job {job}: gather {run.path}"
-
-    def _sbatch(self, call: SbatchCall, waiting: Sequence[str] = ()) -> str:
-        self._queued.append(call.submit(waiting))
-        return self._queued[-1]
-
-    def _take_back(self) -> None:
-        with suppress(UserError):
-            if self._queued:
-                slurm.call("scancel", *reversed(self._queued))
-            for fold in self.folds:
-                forget(fold)
 
     def _cache(self) -> SbatchCall:
         recipes = self.plan.recipes()

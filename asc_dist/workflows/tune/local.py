@@ -11,7 +11,7 @@ from asc_dist.engine import hardware
 from asc_dist.engine.checks import check_recipe
 from asc_dist.engine.earlier_models import check_pretrained
 from asc_dist.engine.fold import train_planned
-from asc_dist.errors import Stopped, UserError
+from asc_dist.errors import Stopped
 from asc_dist.runs.folder import FoldFolder
 from asc_dist.runs.study import SETTLED, Study, Trial
 from asc_dist.system.console import say
@@ -65,10 +65,8 @@ def run_study(request: StudyRequest) -> Summary:
 
 def _take_over(study: Study) -> None:
     queue = Queue()
-    if job := next(filter(None, map(queue.active, study.job_files())), None):
-        raise UserError(
-            f"SLURM job {job.id} has {study.path}. Follow it with `asc-dist status`, or end it with `asc-dist cancel`."
-        )
+    for path in study.job_files():
+        queue.refuse_active(path)
     for path in study.job_files():
         path.unlink(missing_ok=True)
 

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from asc_dist.scoring.figures import headline, main_metric, value
 from asc_dist.scoring.intervals import ALPHA, Outcomes, difference
 from asc_dist.scoring.metrics import accuracy_outcomes, lwlrap_outcomes
 from asc_dist.scoring.scores import Scores
-from asc_dist.system.console import say
+from asc_dist.system.editable import write_unless_edited
 from asc_dist.system.files import write_bytes
 from asc_dist.system.tables import csv_line
 from asc_dist.workflows.tune.plot import save_plot
@@ -47,7 +46,7 @@ def summarise(study: Study) -> Summary:
             causes = "".join(f"\n  {trial.path}: {trial.error or trial.state}" for trial in study.proposed()[:5])
             raise UserError(f"No trial of {study.path} has trained to its end, so there is no winner.{causes}")
         save_plot(study, ranked[0])
-        _write_best(study, ranked[0])
+        best = _write_best(study, ranked[0])
     winner, own = ranked[0], study.info().space.find(load(study.start_file))
     lines, is_clear = [*_overview(study, winner), ""], False
     start = next((trial for trial in study.proposed() if trial.proposal().values == own), None)
@@ -65,8 +64,8 @@ def summarise(study: Study) -> Summary:
         why = f"were trial {start.number}: {start.state}" if start else "lie outside the search, and were not tried"
         lines.append(f"The recipe's own settings {why}.")
     values = {key: parse_value(text) for key, text in winner.proposal().values.items()}
-    text = "\n".join([*lines, *_edges(study, values), "", *_next_steps(study)])
-    return Summary(study.best_file, study.table_file, values, winner.metrics()["accuracy"], is_clear, text)
+    text = "\n".join([*lines, *_edges(study, values), "", *_next_steps(study, best)])
+    return Summary(best, study.table_file, values, winner.metrics()["accuracy"], is_clear, text)
 
 
 def describe(trial: Trial) -> str:
@@ -99,7 +98,7 @@ def _overview(study: Study, winner: Trial) -> list[str]:
 def _compare(winner: Trial, other: Trial, role: str) -> tuple[bool, str]:
     gap, name = difference(_outcomes(winner), _outcomes(other)), main_metric(winner.metrics()["multi_label"])
     is_clear = gap.value > 0 and gap.p < ALPHA
-    shown = [f"{100 * each:+.1f}" if name == "accuracy" else f"{each:+.3f}" for each in gap[:3]]
+    shown = [f"{100 * each:+z.1f}" if name == "accuracy" else f"{each:+z.3f}" for each in gap[:3]]
     return is_clear, (
         f"It {'stands clear' if is_clear else 'is within the noise'} of {role} (trial {other.number}, "
         f"{', '.join(other.overrides())}): {shown[0]} {'points' if name == 'accuracy' else name} "
@@ -119,10 +118,10 @@ def _edges(study: Study, values: dict[str, Any]) -> list[str]:
     return [f"Its {key} is near an end of the range, so a wider range may do better." for key in near]
 
 
-def _next_steps(study: Study) -> list[str]:
-    info, files = study.info(), ", ".join(map(str, [study.best_file, study.table_file, *study.plot_files]))
+def _next_steps(study: Study, best: Path) -> list[str]:
+    info, files = study.info(), ", ".join(map(str, [best, study.table_file, *study.plot_files]))
     out = study.path.parent / f"{info.name}-tuned"
-    command = shlex.join(["asc-dist", "cv", str(study.best_file), "--data", info.data, "--out", str(out)])
+    command = shlex.join(["asc-dist", "cv", str(best), "--data", info.data, "--out", str(out)])
     tested = "locations that had no part in the choice" if info.tuned_on else "the official test set"
     return [
         f"Wrote {files}",
@@ -151,16 +150,11 @@ def _cell(text: str) -> object:
     return parsed if type(parsed) in (int, float, str) else text
 
 
-def _write_best(study: Study, winner: Trial) -> None:
+def _write_best(study: Study, winner: Trial) -> Path:
     info, table = study.info(), flatten(study.start_file, winner.overrides())
     if info.tuned_on:
         table["cv"] = table.get("cv", {}) | {"tuned_on": info.tuned_on}
     header = f"# The winner of {info.trials} trial(s) of `asc-dist tune`: trial {winner.number}.\n"
     header += "# cv.tuned_on keeps the locations that chose it out of every test set.\n" * bool(info.tuned_on)
     content = (header + tomli_w.dumps({"description": f"{info.name}, tuned"} | table)).encode()
-    best, as_written = study.best_file, study.path / ".best.toml"
-    if best.exists() and best.read_bytes() not in (content, as_written.exists() and as_written.read_bytes()):
-        kept = next(path for n in count(1) if not (path := study.path / f"best-edited{n}.toml").exists())
-        say(f"You have edited {best}. Your version is now {best.rename(kept)}.")
-    for path in (best, as_written):
-        write_bytes(path, content)
+    return write_unless_edited(study.best_file, content)

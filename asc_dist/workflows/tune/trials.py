@@ -1,6 +1,6 @@
 """What happens before and after a trial's training, wherever that takes place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,14 +64,10 @@ def conclude(trial: Trial) -> None:
             gather([trial.run])
 
 
-def check_settings(source: Path | str, overrides: Sequence[str]) -> None:
-    if load(source, overrides).ensemble.members:
-        load_members(source, overrides)
-
-
 def _fits(source: Path, values: Values) -> bool:
     try:
-        check_settings(source, as_overrides(values))
+        if load(source, overrides := as_overrides(values)).ensemble.members:
+            load_members(source, overrides)
     except UserError:
         return False
     return True
