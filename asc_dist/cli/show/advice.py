@@ -9,7 +9,7 @@ from asc_dist.data.corrections import flattery
 from asc_dist.ensemble import folder as ensemble_folder
 from asc_dist.errors import listing
 from asc_dist.runs.plan import Plan
-from asc_dist.scoring.figures import ESTIMATE, Metrics, failures
+from asc_dist.scoring.figures import ESTIMATE, VALIDATION_CLIPS, Metrics, failures
 from asc_dist.system.console import out, printable
 
 FEW_LOCATIONS = 5  # of a class
@@ -25,7 +25,8 @@ def show_advice(plan: Plan) -> None:
         out.print(printable(" ".join([*_verdict(figures, plan.copy.clips), *flattery(plan.copy.path)])))
         run = shlex.quote(paths[0])
         steps = {f"report {run}": "see and hear its mistakes", f"final {run}": "train one model on all the data"}
-        steps = ({} if figures["scored_on"] == ESTIMATE else steps) | {f"predict {run} FILE": "classify a recording"}
+        steps = {} if figures["scored_on"] in (ESTIMATE, VALIDATION_CLIPS) else steps
+        steps[f"predict {run} FILE"] = "classify a recording"
     out.print("\nNext:")
     for command, purpose in steps.items():
         out.print(printable(f"  {f'asc-dist {command}':<{max(map(len, steps)) + 9}}  # {purpose}"), soft_wrap=True)
