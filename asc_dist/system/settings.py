@@ -19,7 +19,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "Text needs straight quotes, and 'single' ones if it holds a backslash."
+        hint = "Text needs straight quotes, and 'single' ones if it holds a backslash. Type any pasted spaces again."
         raise UserError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 

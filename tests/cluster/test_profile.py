@@ -58,6 +58,7 @@ def test_a_dry_run_prints_every_request_and_writes_nothing(dry_run):
     [
         ('partiton = "gpu"', "Did you mean partition?"),
         ("", "is empty"),
+        ('partition = ""', "leave its line out"),
         ('time = "4h"', "hours:minutes:seconds"),
         ('time = "00:05:00"', "lower warning_seconds"),
         ('memory = "16"', "unit"),

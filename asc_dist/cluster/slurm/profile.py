@@ -11,10 +11,10 @@ from asc_dist.errors import UserError, listing, suggestion
 from asc_dist.system.files import shipped
 from asc_dist.system.settings import Settings, read_toml
 
-Name = Annotated[str, Field(pattern=r"^[^\s\x00]+$")]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 
 LEAST_WORKING_SECONDS = 120  # SLURM may send the warning a minute early, and starting takes a while too
+ONE_WORD = ("partition", "account", "gpu_type", "rendezvous")
 # fmt: off
 OWN_KEYS = {
     "partition": "partition", "account": "account", "time": "time", "nodes": "nodes", "mem": "memory",
@@ -29,17 +29,20 @@ RESERVED = (
 
 
 class Resources(Settings):
-    partition: Name | None = None
-    account: Name | None = None
+    partition: str | None = None
+    account: str | None = None
     time: str | None = None
     gpus: int = Field(0, ge=0, le=1024)
-    gpu_type: Name | None = None
+    gpu_type: str | None = None
     cpus: Count = 1
     memory: str | None = None
     options: list[str] = []
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
+        for key in ONE_WORD:
+            if (name := getattr(self, key, None)) is not None and not re.fullmatch(r"[^\s\x00]+", name):
+                raise ValueError(f"{key} is {name!r}. Write it without spaces, or leave its line out")
         if self.time is not None and not seconds(self.time):
             raise ValueError(f'time is "{self.time}". Write it as "hours:minutes:seconds" or "days-hours"')
         if self.memory is not None and not re.fullmatch(r"(?i)0|\d+[MGT]B?", self.memory):
@@ -64,7 +67,7 @@ class Profile(Resources):
     at_once: Count | None = None
     warning_seconds: int = Field(300, ge=10, le=65535)
     requeues: int = Field(30, ge=0, le=10_000)
-    rendezvous: Name | None = None
+    rendezvous: str | None = None
     python: str | None = None
     setup: list[str] = []
     cache: Resources = Resources()
