@@ -203,7 +203,7 @@ def _joined(frames: Iterable[av.AudioFrame], length: int) -> Iterator[tuple[av.A
     """Frames of some length, each with its time. A codec's own are so short that NumPy's overhead would dominate."""
     queue, kind, time = av.AudioFifo(), None, None
     for frame in frames:
-        if kind != (kind := (frame.format.name, frame.layout.nb_channels, frame.sample_rate)):
+        if kind != (kind := (frame.format.name, frame.layout.name, frame.sample_rate)):
             if queue.samples and (rest := queue.read()):
                 yield rest, time
             queue = av.AudioFifo()
@@ -222,7 +222,7 @@ def _joined(frames: Iterable[av.AudioFrame], length: int) -> Iterator[tuple[av.A
 
 def _floats(frame: av.AudioFrame) -> np.ndarray:
     """(channels, frames) float32."""
-    if frame.format.is_planar and frame.layout.nb_channels >= 8:  # PyAV miscounts so many planes
+    if frame.format.is_planar and frame.layout.nb_channels >= 8:  # older PyAV miscounts so many planes
         (frame,) = av.AudioResampler(frame.format.packed).resample(frame)
     kind, channels = _TYPES[frame.format.packed.name], frame.layout.nb_channels
     if frame.format.is_planar:

@@ -102,7 +102,7 @@ def download(
     mirror: Annotated[str | None, Option(metavar="URL", help="Another server, with the same file names.")] = None,
     table: Annotated[
         Path | None,
-        Option("--archives", metavar="FILE", help="Fetch these instead: a TSV of filename, url, md5 and bytes."),
+        Option("--archives", metavar="FILE", help="Fetch these instead: a table of filename, url, md5 and bytes."),
     ] = None,
     connections: Annotated[int, Option(min=1, max=16, help="How many archives to fetch at once.")] = 4,
 ) -> None:

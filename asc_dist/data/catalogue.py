@@ -1,10 +1,11 @@
 """The data sets that `download` knows, and archive tables for others."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from asc_dist.data.sources import rows
+from asc_dist.data.sources.columns import key
 from asc_dist.errors import UserError, suggestion
 
 TAU_LICENCE = (
@@ -97,26 +98,27 @@ def known(name: str) -> tuple[list[Archive], str]:
     """A data set's archives and the terms of its licence."""
     if name not in _KNOWN:
         raise UserError(f"There is no data set called {name}. {suggestion(name, _KNOWN)}")
-    record, year, kind, rows = _KNOWN[name]
+    record, year, kind, lines = _KNOWN[name]
     page, archives = f"https://zenodo.org/record/{record}", []
-    for part, md5, *size in map(str.split, rows.strip().splitlines()):
+    for part, md5, *size in map(str.split, lines.strip().splitlines()):
         filename = f"TAU-urban-acoustic-scenes-{year}-mobile-{kind}.{part}.zip"
         archives.append(Archive(filename, f"{page}/files/{filename}", md5, sum(map(int, size))))
     return archives, TAU_LICENCE.format(url=page, year=year)
 
 
 def read_archive_table(path: Path) -> list[Archive]:
-    """Tab-separated `filename`, `md5`, `bytes` and, unless a mirror is given, `url`."""
+    """The columns are `filename`, `md5`, `bytes` and, unless a mirror is given, `url`."""
+    expected = "expected the columns filename, url, md5 and bytes."
     try:
-        reader = csv.DictReader(path.read_text("utf-8-sig").splitlines(), delimiter="\t", restval="")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from None
+        table = rows.load(path, {})
+    except rows.NoTableError:
+        raise UserError(f"{path}: {expected}") from None
     archives: dict[str, Archive] = {}
-    for row in reader:
-        filename, url, md5, size = (row.get(key, "").strip() for key in ("filename", "url", "md5", "bytes"))
-        place = f"{path}, line {reader.line_num}"
+    for line, cells in table.rows:
+        row, place = dict(zip(map(key, table.header), cells)), f"{path}, line {line}"
+        filename, url, md5, size = (row.get(name, "") for name in ("filename", "url", "md5", "bytes"))
         if not (filename and re.fullmatch(r"[0-9a-fA-F]{32}", md5) and size.isdecimal()):
-            raise UserError(f"{place}: expected the tab-separated columns filename, url, md5 and bytes.")
+            raise UserError(f"{place}: {expected}")
         if filename.startswith(".") or "/" in filename or "\\" in filename:
             raise UserError(f"{place}: {filename} would lie outside the folder, or be hidden. Give a plain name.")
         if filename in archives:

@@ -22,7 +22,7 @@ _FIELD, _GAP = r"[^\W_]+", r"[\W_]+"
 Trial = tuple[str, str, str]  # the middle file shares the other field with the first, and its location with the last
 
 
-def checked_by_ear(entries: Sequence[Entry], found: Found) -> Found:
+def checked_by_sound(entries: Sequence[Entry], found: Found) -> Found:
     """`found`, unless files that it parts sound alike wherever they share another field."""
     files = {entry.filename: entry for entry in entries}
     spectrum = cache(lambda name: _spectrum(files[name]))

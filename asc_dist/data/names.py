@@ -16,14 +16,19 @@ from asc_dist.data.sources.splits import FOLD, split_kind
 ENOUGH = 4  # locations, for the default number of folds
 PART = r"(?:slice|seg|segment|part|pt|chunk|clip|take|crop|cut|win|window|frame|split|aug|ch|channel|mic)"
 _PERSON = r"(?:spk|speaker|subject|person|actor|patient|participant)"
-_WHOLE = rf"(?:{_PERSON}|site|place|loc|location|session)"
+_PLACE = r"(?:site|place|loc|location)"
+_WHOLE = rf"(?:{_PERSON}|{_PLACE}|session)"
+_AREA = r"(?:room|plot|station|zone|area|point|transect|building)"  # each may be a name itself, as in room_2.wav
+_CODE = r"(?:[a-z]\d*|[ivx]{2,4})"
+_ID = rf"(?:\d+| {_CODE}|[a-z]\d*)"
 _NUMBER = r"\d+(?:\.\d+)?(?:m?s)?"
 VARIANT = re.compile(
     r"(?:aug|augment(?:ed|ation)?|orig(?:inal)?|clean|nois[ey]|noised|denoised|gain|(?:pitch|time)?shift(?:ed)?"
     r"|pitch(?:ed)?|(?:time)?stretch(?:ed)?|speed|tempo|reverb|(?:low|high|band)pass|filtered|normali[sz]ed|snr"
     r"|copy|left|right|mono|stereo)(\d[\d.]*(?:db)?)?"
 )
-_STAMP = re.compile(r"(?<!\d)(20\d\d[01]\d[0-3]\d)[t_ -]?([0-2]\d)([0-5]\d[0-5]\d)(?:\d{3})?(?!\d)")
+_DATE = re.compile(r"(?<!\d)(20\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
+_STAMP = re.compile(r"(?<!\d)(20\d\d[01]\d[0-3]\d)[t_ -]?([0-2]\d)([-_.:]?)([0-5]\d)\3([0-5]\d)(?:\d{3})?(?!\d)")
 _UNIX_TIME = re.compile(r"(?<![^\W_])(1[2-9]\d{8})(?:\d{3})?(?![^\W_])")
 _GLUED = re.compile(r"(\D*\d+)([a-z])|([^\W\d]{3,}|[^\W\d\0-\x7f]+)(\d{1,3})")
 Words = tuple[str, ...]
@@ -39,10 +44,23 @@ def is_side(name: str) -> bool:
     return bool(split_kind(name) or FOLD.fullmatch(name))
 
 
+def is_place_or_day(name: str) -> bool:
+    """Such as Site A or 2024-05-01, which is unlikely to be a class."""
+    words = _with_ids(words_of(name))
+    return len(words) == 1 and bool(_DATE.fullmatch(words[0]) or re.fullmatch(rf"(?:{_PLACE}|{_AREA}){_ID}", words[0]))
+
+
+def are_people_or_places(names: Collection[str]) -> bool:
+    """Whether they say so themselves, as speaker7 and Site A do."""
+    words = (" ".join(words_of(name)) for name in names)
+    return len(names) > 1 and all(re.fullmatch(rf"(?:{_PERSON}|{_PLACE}){_ID}", word) for word in words)
+
+
 def words_of(text: str) -> Words:
-    """A time becomes three words: the day, the hour and the rest."""
+    """A date is one word. A time becomes three: the day, the hour and the rest."""
     text = _UNIX_TIME.sub(lambda time: _stamp(int(time[1])), text.casefold().replace("copy of ", "copy "))
-    text = re.sub(rf"(?<=\d)(?={PART}\d)", " ", _STAMP.sub(r" \1 \1t\2 \3 ", text))
+    text = _STAMP.sub(r" \1 \1t\2 \4\5 ", _DATE.sub(r"\1\2\3", text))
+    text = re.sub(rf"(?<=\d)(?={PART}\d)", " ", re.sub(r"(?<=_\d{4})s(?=\d\d?$)", "ch", text))  # Tascam's S12
     text = re.sub(rf"(?<![^\W_])({PART}|{_WHOLE})[\W_]+(?=\d)", r"\1", text)
     return tuple(re.findall(r"\d+\.\d+(?![^\W_])|[^\W_]+", text))
 
@@ -86,7 +104,20 @@ def _fields(stem: str, class_words: set[Words]) -> Words:
     if len(words) == 1 and (glued := _GLUED.fullmatch(words[0])):
         named = re.fullmatch(rf"{_WHOLE}\d+", words[0]) or (glued[3],) in class_words
         words = words if named else tuple(filter(None, glued.groups()))  # take3b, alice12
-    return tuple(word for word in words if not is_side(word))
+    return _with_ids(tuple(word for word in words if not is_side(word)))
+
+
+def _with_ids(words: Words) -> Words:
+    """Site A, Plot II and Speaker Ana are one word each, since their first half names nothing."""
+    joined: list[str] = []
+    for word in words:
+        pair = " ".join([*joined[-1:], word])
+        coded = re.fullmatch(rf"(?:{_WHOLE}|{_AREA}) {_CODE}", pair)
+        if coded or (len(joined) == 1 and re.fullmatch(rf"(?:{_PERSON}|{_PLACE}) \D+", pair) and " " not in joined[0]):
+            joined[-1] = pair
+        else:
+            joined.append(word)
+    return tuple(joined)
 
 
 def _with_variants(fields: dict[str, Words], everywhere: Counter[str]) -> Found:
@@ -96,7 +127,9 @@ def _with_variants(fields: dict[str, Words], everywhere: Counter[str]) -> Found:
     twins = grouped(originals, lambda name: originals[name] if originals[name] in varied else name)
     located = _in_class({names[0]: originals[names[0]] for names in twins}, everywhere)
     for names in twins:
-        if location := located.get(names[0], "_".join(originals[names[0]]) if len(names) > 1 else ""):
+        row = originals[names[0]]
+        place = next((word for word in row if re.fullmatch(rf"{_PLACE}{_ID}", word)), "")  # of the whole class
+        if location := located.get(names[0]) or place or ("_".join(row) if len(names) > 1 else ""):
             found |= dict.fromkeys(names, location)
     return found
 
@@ -135,9 +168,9 @@ def _bare(row: Words) -> Words:
 
 
 def _in_class(fields: dict[str, Words], everywhere: Counter[str]) -> Found:
-    """The location is the first field that varies, unless that only counts files or parts, or another is a person.
+    """The location is the first field that varies, unless that only counts files or parts.
 
-    `everywhere` counts the files of all classes that have each word.
+    A person or a site wins wherever it stands. `everywhere` counts the files of all classes that have each word.
     """
     rows = list(fields.values())
     common = next((i for i, column in enumerate(zip(*rows)) if len(set(column)) > 1), min(map(len, rows)))
@@ -153,9 +186,9 @@ def _in_class(fields: dict[str, Words], everywhere: Counter[str]) -> Found:
     if not columns:
         return {}
     first = columns[0]
-    if not all(re.fullmatch(rf"{_WHOLE}\d+", value) for value in first.values()):
+    if not all(re.fullmatch(rf"{_WHOLE}{_ID}", value) for value in first.values()):
         for column in columns[1:]:
-            if len(column) == len(fields) and _are_people(set(column.values())):
+            if len(column) == len(fields) and are_people_or_places(set(column.values())):
                 return column
     sizes = [len(values) for column in columns if _is_counter(values := set(column.values())) and len(values) > 1]
     if sizes[:2] == [2, 2] and len(set(first.values())) == 2:  # conditions come first in a code such as RAVDESS's
@@ -179,11 +212,7 @@ def _in_class(fields: dict[str, Words], everywhere: Counter[str]) -> Found:
 
 def _is_numbered(word: str) -> bool:
     """Such as 001 or zoom0001, which another class may have too without any connection."""
-    return bool(re.fullmatch(rf"\D*{_NUMBER}", word)) and not re.fullmatch(rf"{_WHOLE}\d+", word)
-
-
-def _are_people(values: set[str]) -> bool:
-    return len(values) > 1 and all(re.fullmatch(rf"{_PERSON}\d+", value) for value in values)
+    return bool(re.fullmatch(rf"\D*{_NUMBER}", word)) and not re.fullmatch(rf"(?:{_WHOLE}|{_AREA}){_ID}", word)
 
 
 def _is_counter(values: set[str]) -> bool:

@@ -73,7 +73,7 @@ def prepare(
             raise UserError(f"--background names what timed annotations leave out, and {source} has none.")
         classes = {label for entry in entries for label in entry.labels} | set(filter(None, [cutting.background]))
         checked = Corrections(to, Path(corrections).expanduser() if corrections else None, classes)
-        made = _Job(entries, to, Survey(to, cutting, checked), skip_bad, synthetic).run()
+        made = _Preparation(entries, to, Survey(to, cutting, checked), skip_bad, synthetic).run()
     checked.remember()
     other_columns.keep(to, entries, made.clips)
     remember(to, options)
@@ -99,7 +99,7 @@ def _lock(to: Path) -> ExitStack:
     return stack
 
 
-class _Job:
+class _Preparation:
     def __init__(self, entries: Sequence[Entry], to: Path, survey: Survey, skip_bad: bool, synthetic: bool) -> None:
         self.entries, self.to, self.survey, self.skip_bad, self.synthetic = entries, to, survey, skip_bad, synthetic
 
@@ -154,7 +154,8 @@ class _Job:
             whole = " If each row is a whole file, add --start-column ''." * (files == len(self.entries))
             raise UserError(
                 f"Some annotations lie beyond the end of their recording:{itemise(self.survey.misplaced)}\n"
-                f"Correct or remove those rows. Times are in seconds or MM:SS, from the file's start.{whole}"
+                "Correct or remove those rows. Times are in seconds or H:MM:SS from the file's start, and a "
+                f"spreadsheet reads 1:05 as 1:05:00.{whole}"
             )
         if bad and (not clips or not (self.skip_bad or bad.keys() <= skipped_before.keys())):
             lines = itemise([f"{name} {reason}" for name, reason in bad.items()], self.to / BAD_FILES)

@@ -90,14 +90,14 @@ def _colour(random: Generator, decibels: float) -> np.ndarray:
 
 def _moments(random: Generator, scene: str, count: int) -> list[np.ndarray]:
     """What is heard at one new location."""
-    log_mel = {name: SCENES[scene].get(name, ABSENT_DB) + random.normal(0, LOCATION_DB) for name in SOURCES}
+    levels = {name: SCENES[scene].get(name, ABSENT_DB) + random.normal(0, LOCATION_DB) for name in SOURCES}
     pitches, room = 2 ** random.normal(0, 0.15, len(SOURCES)), _colour(random, 2)
     moments = []
     for _ in range(count):
         mix = 0.1 * _filtered(random.normal(size=len(TIME)), 30 / np.sqrt(HERTZ))
         for (name, source), pitch in zip(SOURCES.items(), pitches):
             wave = source(random, pitch)
-            mix += wave / wave.std() * 10 ** ((log_mel[name] + random.normal(0, MOMENT_DB)) / 20)
+            mix += wave / wave.std() * 10 ** ((levels[name] + random.normal(0, MOMENT_DB)) / 20)
         moments.append(_filtered(mix, room))
     return moments
 

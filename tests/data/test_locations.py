@@ -3,6 +3,7 @@ import random
 import re
 import shutil
 from collections import Counter
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from asc_dist.errors import UserError
 BLOB = on_disk(Path("nowhere"))
 CLASSES = ["dog", "street_music", "rain"]
 PEOPLE = ["ana", "bob", "chen", "dara", "eli", "femi", "gus", "hana", "ivo", "jun", "kai", "lena"]
+SITES = ["Site A", "Site B", "site_L", "Site-R", "Plot II", "Plot III", "Site North", "Room A", "Room B", "Harbour"]
 # c: the class; r: the recording, counted within its class; g: the same, counted throughout; k: the slice; n: the file
 RECORDINGS = ["rec{r}", "b{g:03}", "{g}", "{r}", "{hash}", "{person}", "site_{g}", "Hyde Park {g}", "2023{g:04}_0630"]
 SLICES = ["{k}", "{k:03}", "slice{k}", "part_{k}", "{start}_{end}", "{start}", "{start}.0-{end}.0", "{letter}"]
@@ -47,6 +49,7 @@ def files(pattern, recordings=10, slices=6):
                     "day": 20230501 + g,
                 }
                 words |= {"unix": 1683000000 + 900000 * g + 60 * k, "town": chr(0x6771 + g) + "京"}
+                words |= {"date": date(2023, 12, 1) + timedelta(3 * g), "site": SITES[r % len(SITES)]}
                 words |= {"unique": f"{random.Random(words['n']).getrandbits(32):08x}"}
                 yield Entry(pattern.format(c=c, r=r, g=g, k=k, **words) + ".wav", BLOB, "", (c,)), g
 
@@ -91,6 +94,9 @@ def test_meaningless_labels_score_no_better_than_chance(seed):
         "{c}/{town}{k}",
         "{c}/{unique}_{town}",
         "{c}/1{g:02}a0{k}Fa",
+        "{c}/{date}_{k}",
+        "{c}/{date}T1{k}-00-00Z",
+        "{c}/TASCAM_{g:04}S{k}",
     ],
 )
 def test_each_recording_is_one_location(pattern):
@@ -111,6 +117,18 @@ def test_the_person_wins_wherever_the_name_has_it(pattern):
     entries, truth = zip(*files(pattern, slices=4))
     found = infer(entries)
     assert len({(found[e.filename], g % 10) for e, g in zip(entries, truth)}) == len(set(found.values())) == 10
+
+
+@pytest.mark.parametrize(("pattern", "sites"), [("{c}/{site}_{k}", 10), ("{c}/{day}_{site}", 2), ("{c}/{site}/{k}", 3)])
+def test_each_named_site_is_one_location(pattern, sites):
+    entries, truth = zip(*files(pattern, sites))
+    found = infer(entries)
+    assert len({(found[e.filename], g % sites) for e, g in zip(entries, truth)}) == len(set(found.values())) == sites
+
+
+def test_a_site_that_a_whole_class_shares():
+    entries = [Entry(f"{c}/Site {site}_{k}.wav", BLOB, "", (c,)) for c, site in zip(CLASSES, "ABC") for k in range(3)]
+    assert Counter(infer(entries).values()) == {"site a": 3, "site b": 3, "site c": 3}
 
 
 def test_a_numbered_file_elsewhere_is_no_original():

@@ -54,6 +54,11 @@ def test_every_kind_of_annotation_gives_the_same_segments(samples, name, text):
     assert spans(text, name) == [(1.5, 4, "a"), (61, 63, "b")]
 
 
+def test_a_stray_line_does_not_hide_a_file_of_labels(samples):
+    with pytest.raises(UserError, match="line 3"):
+        spans("1.0\t4.0\ta\n5.0\t6.0\tb\nchecked", "r.txt")
+
+
 def test_a_recording_is_stored_once_and_is_one_location(samples):
     spans("1.5\t4\ta\n61\t63\tb", "r.txt")
     copy = prepare("set", "copy")
@@ -105,6 +110,7 @@ def test_joined_files_whose_timestamps_start_again(tmp_path):
         ("r,4,1,a", "before the start"),
         ("r,x,1,a", "'x'"),
         ('r,5,"1,200",a', "could be 1.200 or 1200"),
+        ('r,"1,203.5","1,204",a', "as in 1203.5"),
     ],
 )
 def test_wrong_times_are_refused(samples, row, message):

@@ -55,6 +55,7 @@ def test_a_split_in_any_column(lay_out, column, train, test):
     ("patterns", "advice", "level"),
     [
         ("site0/{c}/0 site1/{c}/0", "--class-level 2", 2),
+        ("2024-05-01/{c}/0 2024-05-02/{c}/0", "--class-level 2", 2),
         ("{c}/ana/0 {c}/bob/0", "--class-level 1", 1),
         ("train/{c}/0 prueba/{c}/0", "rename", None),
         ("{c}/0 test/x{c}", "Move a test folder", None),

@@ -107,6 +107,7 @@ def test_options_name_other_columns(read):
         ("file,fold\na/1.wav,1\na/2.wav\n", "no fold.*line 3"),
         ("file,label\n99.wav,bus\n", "--audio-dir"),
         (CLEAN + "a/3.wav,Park,y,q,2\n", r"--exact-names.*class 'park' \(line 3\) and 'Park' \(line 4\)"),
+        (CLEAN + "a/3.wav,park.,y,q,2\n", r"class 'park' .* and 'park\.'"),
         ("file,location\na/1.wav,hyde park\na/2.wav,Hyde-Park\n", "location 'hyde park' .* and 'Hyde-Park'"),
         (CLEAN + "a/../a/1.wav,bus,x,p,1\n", "more than once.*a/1.wav: line 2, line 4"),
     ],

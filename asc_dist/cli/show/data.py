@@ -79,7 +79,10 @@ def notes(copy: Copy) -> Iterator[str]:
         lines = [f"{name} {reason}" for name, reason in copy.skipped.items()]
         yield f"{len(lines):,} file(s) were left out:{itemise(lines)}"
     if not copy.classes:
-        yield "There are no labels, so this copy is for prediction only. If the table has them, use --label-column."
+        yield (
+            "There are no labels, so this copy is for prediction only. To train, put each class's files in a folder, "
+            "or add a table with the columns file and label. If a table has other names, use --label-column."
+        )
         return
     if not copy.has_locations:
         yield (

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -32,7 +33,7 @@ def to_entry(
     for role, value in cells.items():
         if isinstance(value, str):
             check_cell(value, role, place)
-    location, device = (tidy(cells.get(role, "")) or None for role in ("location", "device"))
+    location, device = tidy(cells["location"]) if "location" in cells else None, tidy(cells.get("device", "")) or None
     if tags is None and "tags" in cells:
         tags = as_list(cells["tags"]) if is_list(cells["tags"]) else re.split("[,;|]", cells["tags"])
     elif tags is None and is_list(cells.get("label", ""), quoted=True):
@@ -73,8 +74,8 @@ def as_list(cell: str) -> list[str]:
 
 
 def seconds_of(cell: str) -> float | None:
-    """From 12.5, 12,5 or 1:02:03.5."""
-    if not (time := _TIME.fullmatch(cell.lower())):
+    """From 12.5, 12,5 or 1:02:03.5. Marks for thousands are refused, since 1,204 could then be either."""
+    if not (time := _TIME.fullmatch(unicodedata.normalize("NFKC", cell).lower())):
         return None
     return int(time[1] or 0) * 3600 + int(time[2] or 0) * 60 + float(time[3].replace(",", "."))
 
@@ -86,8 +87,8 @@ def _span(cells: Cells, units: tuple[float, float], place: str) -> tuple[float, 
     start, end = (seconds_of(text) for text in texts)
     if start is None or end is None:
         raise UserError(
-            f"{place}: the times are {texts[0]!r} and {texts[1]!r}. Give both in seconds or as MM:SS from the file's "
-            "start. If each row is a whole file, add --start-column ''."
+            f"{place}: the times are {texts[0]!r} and {texts[1]!r}. Give both from the file's start, as in 1203.5 or "
+            "20:03.5. If each row is a whole file, add --start-column ''."
         )
     start, end = start * units[0], end * units[1]
     end += start * ("duration" in cells)

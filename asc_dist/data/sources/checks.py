@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from asc_dist.data.sources.entries import Entry, check_count, grouped, itemise, loose
+from asc_dist.data.sources.columns import key
+from asc_dist.data.sources.entries import Entry, check_count, grouped, itemise
 from asc_dist.errors import UserError, listing
 
 MAX_MEMBER_BYTES = 2**31 - 1  # of a file in an archive, which is read whole
@@ -49,11 +50,11 @@ def check(entries: Sequence[Entry], source: object, *, exact_names: bool = False
         fault(
             "Some clips have no location, so they could be tested beside their neighbours. Fill in each cell, also "
             "merged ones; a clip that stands alone can take its file's name. Or add --location-column '':",
-            rows(entry for entry in entries if not entry.location),
+            rows(entry for entry in entries if entry.location == ""),
         )
     if not exact_names:
         fault(
-            "These names differ only in letter case or spacing, and would count as different ones. "
+            "These names differ only in letter case, spacing or a full stop, and would count as different ones. "
             "Spell each one way, or add --exact-names if they are different:",
             [
                 *_spellings(entries, "class", lambda e: e.labels),
@@ -78,6 +79,6 @@ def _spellings(entries: Sequence[Entry], what: str, names: Callable[[Entry], Ite
             users[name].append(entry.where)
     return [
         f"{what} " + " and ".join(f"{name!r} ({listing(dict.fromkeys(users[name]), 3)})" for name in spellings)
-        for spellings in grouped(users, loose)
+        for spellings in grouped(users, lambda name: key(name).rstrip("."))
         if len(spellings) > 1
     ]

@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from asc_dist.data.names import VARIANT
-from asc_dist.data.sources.columns import tidy
+from asc_dist.data.names import VARIANT, is_place_or_day
+from asc_dist.data.sources.columns import key, tidy
 from asc_dist.data.sources.entries import Entry
 from asc_dist.data.sources.finder import Finder
 from asc_dist.data.sources.splits import FOLD, TESTED, are_splits, split_kind
@@ -55,6 +55,21 @@ def read_class_folders(finder: Finder, names: Sequence[str], class_level: int | 
                 implied=("split", "fold") if levels.get("class") == 0 else (),
             )
         )
+    return entries
+
+
+def read_beside(finder: Finder, labelled: Sequence[Entry]) -> list[Entry]:
+    """The files of each unused folder that is named after one of the `labelled` classes, and of its siblings."""
+    classes = {key(label): label for entry in labelled for label in entry.labels}
+    taken = {folder for entry in labelled for folder in PurePosixPath(entry.filename).parents}
+    free = {name: [each for each in PurePosixPath(name).parents if each not in taken] for name in finder.audio}
+    parents = {each.parent for folders in free.values() for each in folders if key(each.name) in classes}
+    entries = []
+    for name, folders in free.items():
+        if own := next((each for each in folders if each.parent in parents), None):
+            entries.append(Entry(*finder.file(name), str(own), (classes.get(key(own.name), tidy(own.name)),)))
+    if entries:
+        say(f"The files in {listing(sorted({entry.where for entry in entries}))} have their folder's name as class.")
     return entries
 
 
@@ -116,12 +131,15 @@ def _check_classes(finder: Finder, names: set[str], below: set[str], first: list
 
 
 def _check_subfolders(finder: Finder, paths: list[list[str]], depth: int) -> None:
-    """Where most folders have the same subfolders, either level could be the classes."""
+    """Where most folders have the same subfolders, or are sites or days, either level could be the classes."""
     if any(len(parts) == depth + 1 for parts in paths):
         return
     pairs = {(parts[depth], parts[depth + 1]) for parts in paths if len(parts) > depth}
     upper, lower = (sorted(set(level)) for level in zip(*pairs))
-    if len(lower) < 2 or len(pairs) <= len(upper) * len(lower) / 2 or are_splits(set(lower)):
+    crossed = len(pairs) > len(upper) * len(lower) / 2
+    if len(lower) < 2 or are_splits(set(lower)) or all(map(is_place_or_day, lower)):
+        return
+    if not crossed and not all(map(is_place_or_day, upper)):
         return
     if all(_STORAGE.fullmatch(name) or VARIANT.fullmatch(name.casefold()) for name in lower):
         return
@@ -132,7 +150,7 @@ def _check_subfolders(finder: Finder, paths: list[list[str]], depth: int) -> Non
     else:
         advice = "add --class-level 2"
     raise UserError(
-        f"In {finder.root}, the folders {listing(upper, 4)} have the same subfolders, {listing(lower, 4)}. "
+        f"In {finder.root}, the folders {listing(upper, 4)} have the subfolders {listing(lower, 4)}. "
         f"If the subfolders are the classes, {advice}. If {listing(upper, 2)} are, add --class-level 1."
     )
 

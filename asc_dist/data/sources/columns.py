@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from asc_dist.data.sources.entries import loose
 from asc_dist.errors import UserError, listing, suggestion
 
 # Each role has an option, --ROLE-column. Only `tags` is split at commas, so a class may have one in its name.
@@ -19,7 +18,7 @@ NAMES = {
     "start": (),
     "end": (),
 }
-_GROUPS = "location site speaker spk patient participant subject person actor individual session video youtube"
+_GROUPS = "location site place speaker spk patient participant subject person actor individual session video youtube"
 _SPANS = "time t clip segment seg event call"
 # Where a table has none of the above, the first of these that it has.
 OTHER_NAMES = {
@@ -58,7 +57,8 @@ def tidy(name: str) -> str:
 
 
 def key(name: str) -> str:
-    return loose(unicodedata.normalize("NFKC", tidy(name)))
+    """Equal for names that differ only in letter case or width, or in what parts their words."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", tidy(name)).casefold())
 
 
 def seconds_in(name: str) -> float:

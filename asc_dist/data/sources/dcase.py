@@ -70,8 +70,8 @@ def read_layout(source: Path, archives: Sequence[Path], columns: Columns, stack:
     if entries is None:
         if train or not test:
             raise UserError(
-                f"{source} has no {META}. DCASE's is in the archive *.meta.zip, which belongs beside the others. "
-                "Archives of other data must be unzipped first."
+                f"{source} has no {META}. If this is your own data, unzip it and give the folder. "
+                "If it is DCASE's, put the archive *.meta.zip beside the others."
             )
         entries = test
     elif train and test:
@@ -118,8 +118,9 @@ def _members(archives: Sequence[Path], stack: ExitStack) -> dict[str, Blob]:
             inner = "/".join(name.parts[wrapped:])
             stamp = f"{member.file_size} {member.CRC}"
             blob = Blob(partial(_extract, archive, member), member.file_size, stamp, f"{path}/{name}")
-            if members.setdefault(inner, blob).stamp != stamp:
-                raise UserError(f"{blob.place} differs from {members[inner].place}. Keep one release's archives.")
+            other = members.setdefault(inner, blob)
+            if other.stamp != stamp and not other.place.startswith(f"{path}/"):
+                raise UserError(f"{blob.place} differs from {other.place}. Keep one release's archives.")
     return members
 
 

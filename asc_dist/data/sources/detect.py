@@ -86,5 +86,6 @@ def _read_table(path: Path, columns: Columns, audio_dir: Path | None) -> list[En
     beside = ((folder / name).as_posix() for folder in folders for name in os.listdir(finder.root / folder))  # noqa: PTH208
     entries = entries if "split" in columns else with_path_splits(entries)
     visible = (name for name in beside if not Path(name).name.startswith("."))
-    mention_unlisted(sorted(name for name in visible if holds_audio(finder.root / name)), entries)
+    audio = sorted(name for name in visible if holds_audio(finder.root / name))
+    mention_unlisted(audio, entries, f"are not in {path.name}", "If other files label them, give the whole folder.")
     return entries

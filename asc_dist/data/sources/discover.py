@@ -2,18 +2,19 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from asc_dist.data.corrections import is_table_to_check
 from asc_dist.data.sources import rows
-from asc_dist.data.sources.annotations import recording_of
-from asc_dist.data.sources.columns import Columns
+from asc_dist.data.sources.annotations import recordings_of
+from asc_dist.data.sources.columns import Columns, key
 from asc_dist.data.sources.entries import Entry
 from asc_dist.data.sources.finder import Finder, folded, stem_of
 from asc_dist.data.sources.splits import FOLD, split_kind
 from asc_dist.data.sources.table import Layout
-from asc_dist.errors import UserError
+from asc_dist.errors import UserError, suggestion
 
 _UNREAD_SUFFIXES = (".json", ".xls", ".ods", ".parquet", ".textgrid", ".eaf", ".jams", ".xml")
 
@@ -46,27 +47,41 @@ class Tables:
 
 def find_tables(finder: Finder, columns: Columns) -> Tables:
     tables = Tables(others=[name for name in finder.files if name.lower().endswith(_UNREAD_SUFFIXES)])
-    for name in (name for name in finder.files if name.lower().endswith(rows.SUFFIXES)):
-        path, recording = finder.root / name, recording_of(name, finder)
+    beside = {name: bool(recordings_of(name, finder)) for name in finder.files if name.lower().endswith(rows.SUFFIXES)}
+    # Annotation files and a table of other files have different columns, so an option needs to fit only some of them.
+    mixed, headers = any(beside.values()), set()
+    for name, of_recording in beside.items():
+        path = finder.root / name
         try:
             table = rows.load(path, columns)
             if not is_table_to_check(table.header):
-                _sort(name, _layout(table, name, columns), recording, finder, tables)
+                headers.update(table.header)
+                own = _fitting(columns, table.header) if mixed else columns
+                _sort(name, _layout(table, name, own), of_recording, finder, tables)
         except UserError as error:
             text, is_table = _beginning(path), not isinstance(error, rows.NoTableError)
-            if recording and not text.strip():
+            if of_recording and not text.strip():
                 tables.annotations[name] = None
-            elif recording and is_table and re.search(r"\d[\t,;]\d+[.,\t;]", text):
+            elif of_recording and is_table and re.search(r"\d[\t,;]\d+[.,\t;]", text):
                 raise
             elif path.suffix.lower() == ".xlsx" and is_table:
                 tables.failures.append(error)
-            elif not recording and (is_table or path.suffix.lower() != ".txt") and _names_audio(text, finder):
+            elif not of_recording and (is_table or path.suffix.lower() != ".txt") and _names_audio(text, finder):
                 if is_table and not columns:
                     raise
                 tables.failures.append(error)
             else:
                 tables.others.append(name)
+    if mixed and (role := min(columns.keys() - _fitting(columns, headers).keys(), default=None)):
+        hint = suggestion(columns[role], sorted(headers)) if headers else ""
+        raise UserError(f"No table in {finder.root} has the column {columns[role]!r} for --{role}-column. {hint}")
     return tables
+
+
+def _fitting(columns: Columns, header: Iterable[str]) -> Columns:
+    """The options that name a column of this header, or none."""
+    keys = {"", *map(key, header)}
+    return {role: name for role, name in columns.items() if keys & {key(name), key(name.partition(",")[0])}}
 
 
 def _split_of(name: str) -> str | None:
@@ -83,12 +98,13 @@ def _layout(table: rows.Table, name: str, columns: Columns) -> Layout:
         raise
 
 
-def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tables: Tables) -> None:
+def _sort(name: str, layout: Layout, of_recording: bool, finder: Finder, tables: Tables) -> None:
     table, roles = layout.table, layout.roles
     of_one_file = "file" not in roles or len(set(table.column(roles["file"]))) < 2
-    if recording and "start" in roles and of_one_file and (table.has_header or layout.labelled or _is_audacitys(table)):
+    timed = "start" in roles and (table.has_header or layout.labelled or _is_audacitys(table))
+    if of_recording and timed and of_one_file:
         tables.annotations[name] = layout
-    elif "file" not in roles and not recording and (column := _column_of_stems(table, finder)):
+    elif "file" not in roles and not of_recording and (column := _column_of_stems(table, finder)):
         tables.failures.append(
             UserError(f"{table.source} seems to name the audio in {column}. Add --file-column {column!r}.")
         )
@@ -103,7 +119,7 @@ def _sort(name: str, layout: Layout, recording: str | None, finder: Finder, tabl
             tables.listings.append(Listing(name, layout, layout.entries(located, f"{name}, "), files))
         elif layout.labelled and table.has_header:
             example = f", such as {located[0][0]}" if located else ""
-            way_out = "Give the table itself with --audio-dir, or move it out."
+            way_out = "Correct its names, or give the table itself with --audio-dir, or move it out."
             tables.failures.append(
                 UserError(f"{table.source} lists no file that is in {finder.root}{example}. {way_out}")
             )

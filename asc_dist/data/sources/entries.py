@@ -1,7 +1,6 @@
 """What a source lists, before any audio is read."""
 
 import os
-import re
 import stat
 import tempfile
 from collections import defaultdict
@@ -37,7 +36,7 @@ class Entry:
     blob: Blob
     where: str  # for messages, such as "line 12"
     labels: tuple[str, ...] = ()
-    location: str | None = None
+    location: str | None = None  # '' for an empty cell, until `with_locations`
     device: str | None = None
     fold: int | None = None
     split: str | None = None  # a kind in `splits`, until `with_sides` makes it train, test or None
@@ -75,11 +74,6 @@ def itemise(lines: Sequence[str], file: Path | None = None) -> str:
 def check_count(count: int, source: object) -> None:
     if count > MAX_CLIPS:
         raise UserError(f"{source} has more than {MAX_CLIPS:,} clips, the most that a copy holds. Prepare a part.")
-
-
-def loose(name: str) -> str:
-    """Equal for names that differ only in letter case, or in what parts their words."""
-    return re.sub(r"[\s_-]+", "_", name.casefold())
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

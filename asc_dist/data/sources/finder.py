@@ -65,7 +65,9 @@ class Finder:
         located = []
         for name, (_, cells) in zip(written, layout.table.rows):
             hints = [cells[i] for role, i in layout.roles.items() if role != "file"]
-            same = self._narrowed(self._spelled_like(name, anywhere=True), hints, layout, base)
+            # The files may have been converted since the table was written.
+            same = self._spelled_like(name, anywhere=True) or self._spelled_like(stem_of(name), anywhere=True)
+            same = self._narrowed(same, hints, layout, base)
             located.append(self.file(self._only(same, name, layout)) if same else found[name])
         return located
 

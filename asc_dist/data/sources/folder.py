@@ -1,12 +1,14 @@
 """Reads a folder as it was published: chooses among its tables, and keeps its folds and split."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from asc_dist.data.sources.annotations import read_annotations, recording_of
-from asc_dist.data.sources.class_folders import class_files, folder_classes, read_class_folders
+from asc_dist.data.sources.annotations import read_annotations, recordings_of
+from asc_dist.data.sources.class_folders import class_files, folder_classes, read_beside, read_class_folders
 from asc_dist.data.sources.columns import Columns
 from asc_dist.data.sources.discover import Listing, Tables, find_tables
 from asc_dist.data.sources.entries import Entry, grouped, itemise
@@ -20,12 +22,13 @@ _FACTS = ("location", "device", "fold", "split")
 
 
 def read_folder(folder: Path, columns: Columns, class_level: int | None) -> list[Entry]:
-    """The labels come from label tables, or else from each recording's annotations, or else from folders."""
+    """A file's labels come from its annotations, a label table, or else its folder."""
     finder = Finder(folder)
     if odd := [ascii(name) for name in finder.audio if any("\ud800" <= c <= "\udfff" for c in name)]:
         raise UserError(f"These names in {folder} are not UTF-8: {listing(odd, 5)}. Rename them.")
     tables = find_tables(finder, columns)
-    labelled, annotated = [each for each in tables.listings if each.layout.labelled], any(tables.annotations.values())
+    labelled = [each for each in tables.listings if each.layout.labelled]
+    annotated = any(tables.annotations.values()) and not class_level
     if tables.failures and not labelled and not annotated:
         raise tables.failures[0]
     for failure in tables.failures[:3]:
@@ -34,42 +37,70 @@ def read_folder(folder: Path, columns: Columns, class_level: int | None) -> list
     audio = finder.audio
     if annotated and not _covered(tables, labelled, finder):
         say(f"Reading the timed labels in {len(tables.annotations):,} file(s), such as {min(tables.annotations)}.")
-        entries = _with_facts(read_annotations(tables.annotations, finder), tables, used)
+        entries, used = _with_annotations(tables, labelled, finder)
     elif used := _choose(labelled or [each for each in tables.listings if each.layout.unused], finder):
         entries = _of_tables(used, finder)
     else:
         audio = class_files(finder, class_level)
-        entries = _with_facts(read_class_folders(finder, audio, class_level), tables, used)
+        entries, used = _with_facts(read_class_folders(finder, audio, class_level), tables.listings)
         if not used and (names := list(filter(None, columns.values()))):
             raise UserError(f"{folder} has no table of its audio files with the column {listing(names)}.")
-        if tables.others:
-            say(f"No labels were read from {listing(tables.others, 3)}. Any classes come from the folders' names.")
-    mention_unlisted(audio, entries)
+        if unread := [*tables.others, *tables.annotations]:
+            say(f"No labels were read from {listing(unread, 3)}. Any classes come from the folders' names.")
+    mention_unlisted(
+        audio, entries, "have no labels", "To use them, list them in a table with the columns file and label."
+    )
     files, taken = {entry.filename for entry in entries}, set(used)
     rest = [each for each in tables.listings if each not in taken]
     lists = [
         each for each in rest if (each.split or each.fold is not None) and 0 < len(each.files & files) < len(files)
     ]
     if passed := [each.name for each in rest if each not in lists]:
-        say(f"Tables that were not used: {listing(passed, 5)}. To use one, give it as the source.")
+        say(
+            f"Tables that were not used: {listing(passed, 5)}. "
+            "To use one, give it as the source, or name its classes with --label-column."
+        )
     return _with_lists(entries if "split" in columns else with_path_splits(entries), lists, columns)
 
 
-def mention_unlisted(names: Sequence[str], entries: Sequence[Entry]) -> None:
+def mention_unlisted(names: Sequence[str], entries: Sequence[Entry], reason: str, way_out: str) -> None:
     listed = {entry.filename for entry in entries}
     if unlisted := [name for name in names if name not in listed]:
-        say(f"{len(unlisted):,} audio file(s) are in no table, and were left out:{itemise(unlisted)}")
+        say(f"{len(unlisted):,} audio file(s) {reason}, and were left out:{itemise(unlisted)}\n{way_out}")
 
 
 def _covered(tables: Tables, labelled: list[Listing], finder: Finder) -> bool:
-    """Whether a label table lists the annotated recordings too. It then comes first."""
-    recordings = {recording_of(name, finder) for name in tables.annotations} - {None}
-    if covered := any(recordings <= each.files for each in labelled):
+    """Whether a table labels all the annotated recordings too. It then comes first."""
+    recordings = [set(paths) for name in tables.annotations if (paths := recordings_of(name, finder))]
+    files = ({entry.filename for entry in each.entries if entry.labels} for each in labelled)
+    if covered := any(all(paths & each for paths in recordings) for each in files):
         say(f"The timed labels in {listing(tables.annotations, 2)} were not used. To use them, move the table out.")
     return covered
 
 
+def _with_annotations(tables: Tables, labelled: list[Listing], finder: Finder) -> tuple[list[Entry], list[Listing]]:
+    """The annotated recordings, then the other files that a table or a folder labels; and the tables used."""
+    entries = read_annotations(tables.annotations, finder)
+    timed = {entry.filename for entry in entries}
+    used = _largest([each for each in labelled if each.files - timed], finder)
+    rows = _of_tables(used, finder, alone=False)
+    if both := sorted({row.filename for row in rows if row.labels} & timed):
+        say(f"The timed labels of {listing(both, 3)} replace those in the table.")
+    entries += [row for row in rows if row.filename not in timed]
+    entries += read_beside(finder, entries)
+    entries, more = _with_facts(entries, tables.listings, used)
+    return entries, [*used, *more]
+
+
 def _choose(listings: list[Listing], finder: Finder) -> list[Listing]:
+    """No table, if the folders are the classes."""
+    largest = _largest(listings, finder)
+    if len(largest) == 1 and (classes := folder_classes(finder)):
+        return largest if _outranks_folders(largest[0], classes, finder) else []
+    return largest
+
+
+def _largest(listings: list[Listing], finder: Finder) -> list[Listing]:
     """One table, or one for each part of the audio. A table of some of another's files is only a list."""
     largest: list[Listing] = []
     holder: dict[str, Listing] = {}
@@ -82,8 +113,6 @@ def _choose(listings: list[Listing], finder: Finder) -> list[Listing]:
             if all(each.fold is not None and each.split for each in listings):  # lists of folds, and nothing else
                 return [each for each in listings if each.fold == listings[0].fold]
             raise _undecided([*filter(None, others), rivals[0]], finder, "list some of the same files")
-    if len(largest) == 1 and (classes := folder_classes(finder)):
-        return largest if _outranks_folders(largest[0], classes, finder) else []
     return sorted(largest, key=lambda each: each.name)
 
 
@@ -127,35 +156,42 @@ def _undecided(rivals: list[Listing], finder: Finder, fault: str) -> UserError:
     return UserError(f"The tables {names} {fault}. Give the one to use, as in {_command(rivals[0], finder)}.")
 
 
-def _of_tables(tables: list[Listing], finder: Finder) -> list[Entry]:
-    tops = {name.partition("/")[0] for name in finder.audio if "/" in name}
-    plain = len(tables) == 1 and "/" not in tables[0].name and len(tops) < 2  # all that the first release looked for
+def _of_tables(tables: list[Listing], finder: Finder, *, alone: bool = True) -> list[Entry]:
+    """Unless the tables are `alone`, they hold only a part of the labels."""
+    alone, tops = alone and len(tables) == 1, {name.partition("/")[0] for name in finder.audio if "/" in name}
+    plain = alone and "/" not in tables[0].name and len(tops) < 2  # all that the first release looked for
     for table in tables[:3]:
         say(f"Reading {table.layout.table.source}. {table.layout.describe()}")
     if len(tables) > 3:
         say(f"Reading {len(tables) - 3:,} more table(s).")
     entries = []
     for table in tables:
-        split = table.split if len(tables) > 1 else None
+        split = None if alone else table.split
         for entry in table.entries:
             side = split if split in ("test", "evaluation") else entry.split or split
             entries.append(replace(entry, split=side, implied=entry.implied if plain else _FACTS))
     return entries
 
 
-def _with_facts(entries: list[Entry], tables: Tables, used: list[Listing]) -> list[Entry]:
-    """A table without labels may still give each file's location, device, fold or split. It is added to `used`.
+def _with_facts(
+    entries: list[Entry], tables: list[Listing], labelling: Sequence[Listing] = ()
+) -> tuple[list[Entry], list[Listing]]:
+    """A table may give the location, device, fold or split of files whose labels lie elsewhere.
 
-    Its other columns come along.
+    Its other columns come along. It has no labels, or is one of those `labelling` other files.
     """
-    files = {entry.filename for entry in entries}
-    for table in tables.listings:
-        if not table.layout.labelled and files <= table.files and (roles := table.layout.roles.keys() & _FACTS):
-            say(f"Reading {table.layout.table.source}. {table.layout.describe()}")
-            used.append(table)
-            facts = {row.filename: {role: getattr(row, role) for role in (*roles, "others")} for row in table.entries}
-            return [replace(entry, implied=_FACTS, **facts[entry.filename]) for entry in entries]
-    return entries
+    files, used = {entry.filename for entry in entries}, []
+    facts: dict[str, dict[str, Any]] = defaultdict(dict)
+    for table in tables:
+        is_list = (table.split or table.fold is not None) and not files <= table.files
+        roles = table.layout.roles.keys() & _FACTS
+        if roles and files & table.files and (table in labelling or not (table.layout.labelled or is_list)):
+            if table not in labelling:
+                say(f"Reading {table.layout.table.source}. {table.layout.describe()}")
+                used.append(table)
+            for row in (row for row in table.entries if not (row.span and row.labels)):
+                facts[row.filename] = {role: getattr(row, role) for role in (*roles, "others")} | facts[row.filename]
+    return [replace(e, implied=_FACTS, **facts[e.filename]) if facts[e.filename] else e for e in entries], used
 
 
 def _with_lists(entries: list[Entry], lists: list[Listing], columns: Columns) -> list[Entry]:

@@ -17,8 +17,7 @@ _KINDS = {
     "development": ("dev", "devel", "development"),
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names}
-_FILLERS = {"set", "data", "dataset", "daten", "audio", "wav", "wavs", "files", "clips", "list", "split", "labels"}
-_FILLERS |= {"meta"}
+_FILLERS = set("set data dataset daten audio wav wavs files clips list split labels meta".split())  # noqa: SIM905
 TESTED = ("test", "evaluation", "validation")
 
 
@@ -56,7 +55,8 @@ def with_path_splits(entries: list[Entry]) -> list[Entry]:
         kinds = list(map(_kind_in_name, entries))
         classes = grouped(zip(entries, kinds), lambda pair: pair[0].labels)
         parted = [{kind in TESTED for _, kind in members} == {True, False} for members in classes]
-        if sum(parted) <= len(parted) / 2:  # a stray test.wav is no test set
+        tested = {entry.filename for entry, kind in zip(entries, kinds) if kind in TESTED}
+        if sum(parted) <= len(parted) / 2 or len(tested) < 2:  # a stray test.wav is no test set
             return entries
         say("The split comes from the files' names. To ignore it, add --split-column ''.")
     return [replace(entry, split=kind, implied=(*entry.implied, "split")) for entry, kind in zip(entries, kinds)]

@@ -140,7 +140,7 @@ def _split_cells(table: Table, index: int) -> dict[str, str]:
 def _has_times(table: Table, roles: dict[str, int]) -> bool:
     """A `start` may be a date. It then says nothing about the file's parts, unless a file has several rows."""
     repeats = "file" not in roles or len(set(table.column(roles["file"]))) < len(table.rows)
-    return repeats or any(seconds_of(cell) is not None for cell in table.column(roles["start"]))
+    return repeats or not table.rows or any(seconds_of(cell) is not None for cell in table.column(roles["start"]))
 
 
 def _check_commas(table: Table, times: list[int]) -> None:
@@ -165,7 +165,7 @@ def _by_position(table: Table, roles: dict[str, int], columns: Columns) -> dict[
                 found, free = {"start": i, "end": i + 1}, [k for k in free if k not in (i, i + 1)]
                 break
         timed = sum(any(seconds_of(cell) is not None for cell in row[:2]) for _, row in table.rows)
-        if "file" not in roles and not found and len(table.header) > 1 and timed == len(table.rows):
+        if "file" not in roles and not found and len(table.header) > 1 and timed > len(table.rows) / 2:
             # A slip in one row is then named, instead of hiding the table.
             found, free = {"start": 0, "end": 1}, [k for k in free if k > 1]
     if "file" in roles and "location" not in columns and len(free) + ("label" in roles) > 1:
