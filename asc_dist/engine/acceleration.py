@@ -8,13 +8,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from asc_dist.engine.hardware import is_gpu, native_bfloat16
+from asc_dist.engine.hardware import has_only_avx2, is_gpu, native_bfloat16
 from asc_dist.errors import first_line
+from asc_dist.models.cpu import winograd
 from asc_dist.recipe.schema import Recipe
 from asc_dist.system.console import say
 
-# Where compiling begins to pay for itself: on a CPU in values of input, on a GPU in steps.
-CPU_VALUES, GPU_STEPS = 128 * 251 * 4000, 4000
+# Where compiling begins to pay for itself: on a CPU in the papers' crops through their LCNN, on a GPU in steps.
+CPU_CROPS, GPU_STEPS = 4000, 4000
+PAPERS_VALUES, PAPERS_MULTIPLY_ADDS = 128 * 251, 440e6  # of one crop
 PAPERS_BATCH = 24
 GRAPH_PASSES = 3  # the compiler's own CUDA graphs warm up, then record, then replay
 
@@ -27,6 +29,7 @@ class Acceleration:
     sync_batch_norm: bool = False
     whole_step_graph: bool = False
     network_graphs: bool = False  # the compiler's own, which follow what a user's Python code does at each step
+    winograd: bool = False  # with AVX2 alone, oneDNN's own backward passes run far below the peak
     users_own: bool = False
     _compiled_for: ClassVar[object] = None
 
@@ -34,24 +37,26 @@ class Acceleration:
     def choose(cls, recipe: Recipe, torch_device: torch.device, processes: int, steps: int) -> "Acceleration":
         """`steps` is the whole run's, not what is left, so that a resumed run computes as it did before."""
         settings, users_own, gpu = recipe.train, recipe.model.is_users_own, is_gpu(torch_device)
-        share, crop = settings.batch_size // processes, recipe.features.bands * recipe.features.crop_frames
+        share = settings.batch_size // processes
         sync, alone = gpu and processes > 1 and share // settings.accumulate < PAPERS_BATCH, gpu and processes == 1
-        pays = (
-            steps * max(1, share / PAPERS_BATCH) >= GPU_STEPS and not sync
-            if gpu
-            else steps * share * crop >= CPU_VALUES
-        )
         # A library's network may be random, or leave torch, in Python. A head alone is too quick to need speeding up.
         pretrained = recipe.model.backbone is not None
+        if settings.compile != "auto" or pretrained:
+            compiles = settings.compile is True
+        elif gpu:
+            compiles = steps * max(1, share / PAPERS_BATCH) >= GPU_STEPS and not sync
+        else:
+            compiles = steps * share * _cost_of_a_crop(recipe) >= CPU_CROPS
+        automatic = settings.precision == "auto" and native_bfloat16(torch_device) and not recipe.model.is_frozen
+        bfloat16 = automatic or settings.precision == "bfloat16"
         return cls(
             torch_device,
-            bfloat16=native_bfloat16(torch_device) and not recipe.model.is_frozen
-            if settings.precision == "auto"
-            else settings.precision == "bfloat16",
-            compile=pays and not pretrained if settings.compile == "auto" else settings.compile,
+            bfloat16=bfloat16,
+            compile=compiles,
             sync_batch_norm=sync and not recipe.model.is_frozen,
             whole_step_graph=alone and not users_own and not pretrained and not settings.loss,
             network_graphs=alone and users_own and settings.accumulate == 1,
+            winograd=has_only_avx2(torch_device) and not bfloat16 and not users_own,
             users_own=users_own or pretrained,
         )
 
@@ -66,6 +71,8 @@ class Acceleration:
         """
         if self.sync_batch_norm:
             network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        if self.winograd:
+            winograd.convert(network)
         if not self.compile:
             return network
         if kind is None or kind != Acceleration._compiled_for:
@@ -93,3 +100,14 @@ class Acceleration:
         rounding = self.bfloat16 and (self.users_own or is_gpu(self.torch_device))
         options: dict[str, Any] = {"triton.cudagraphs": graphs, "emulate_precision_casts": rounding}
         return torch.compile(function, options=options, dynamic=False)
+
+
+def _cost_of_a_crop(recipe: Recipe) -> float:
+    """As a multiple of the papers' LCNN. A user's network is not run to find out, and counts as one of those."""
+    from asc_dist.models.complexity import size_for  # torch's counter imports Triton
+
+    features, model = recipe.features, recipe.model
+    if model.is_users_own:
+        return features.bands * features.crop_frames / PAPERS_VALUES
+    size = size_for(model, features, classes=10, tagger_size=1 if model.tagger else None)
+    return (size.multiply_adds or 0) / PAPERS_MULTIPLY_ADDS

@@ -95,6 +95,11 @@ def describe(torch_device: torch.device) -> str:
     )
 
 
+def has_only_avx2(torch_device: torch.device) -> bool:
+    """A CPU without AVX-512: most laptops, and AMD's before Zen 4."""
+    return torch_device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 def native_bfloat16(torch_device: torch.device) -> bool:
     """Emulated, it is far slower than float32."""
     if is_gpu(torch_device):

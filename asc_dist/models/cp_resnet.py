@@ -4,11 +4,12 @@ A wide field overfits scenes, so a last feature sees 91 bands and frames. This n
 one and pools sooner. Its convolutions are dense, because depthwise ones are slow on a CPU.
 """
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asc_dist.models.base import Network
 from asc_dist.models.cpu.fused import batch_norm, leaky_relu, max_pool
-from asc_dist.models.layers import average_regions
+from asc_dist.models.layers import average_regions, convolve_patches
 from asc_dist.models.residual import ConvNorm
 
 
@@ -24,7 +25,11 @@ class Stem(nn.Module):
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, crops: Tensor) -> Tensor:
-        return leaky_relu(batch_norm(self.norm, max_pool(self.conv(crops))), 0)
+        if crops.is_cpu and self.training:
+            x = convolve_patches(F.pad(crops, [2] * 4), self.conv.weight, self.conv.stride)
+        else:
+            x = self.conv(crops)
+        return leaky_relu(batch_norm(self.norm, max_pool(x)), 0)
 
 
 class Block(nn.Module):

@@ -110,6 +110,7 @@ def test_a_step_on_the_meta_device_meets_no_cpu_tensor_and_reads_nothing_back(na
 def test_acceleration_follows_the_hardware_and_the_runs_length():
     recipe, gpu = load("lcnn", ["train.precision=float32"]), torch.device("cuda")
     assert [Acceleration.choose(recipe, CPU, 1, steps).compile for steps in (20, 5000)] == [False, True]
+    assert [Acceleration.choose(load("fast"), CPU, 1, steps).compile for steps in (2250, 9000)] == [False, True]
     assert [Acceleration.choose(recipe, gpu, count, 10**6).sync_batch_norm for count in (1, 2)] == [False, True]
     assert not Acceleration.choose(recipe, CPU, 2, 1).sync_batch_norm
     large = Acceleration.choose(load("lcnn-large-batch", ["train.precision=float32"]), gpu, 8, 58_000)
