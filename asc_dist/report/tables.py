@@ -99,7 +99,8 @@ def settings(comparison: Comparison) -> Table:
     columns, *rows = zip(["setting", *keys], *grid) if len(keys) > len(systems) else (["run", *keys], *grid)
     cells = [list(map(Cell, row)) for row in rows if keys]
     fits = len(columns) <= 1 + MOST_SETTINGS_IN_TERMINAL
-    return Table("Settings that differ", list(columns), cells, text_columns=len(columns), in_terminal=fits)
+    note = "An ensemble's cell is empty where its members differ." * any(NOTHING in row for row in cells)
+    return Table("Settings that differ", list(columns), cells, note, text_columns=len(columns), in_terminal=fits)
 
 
 def _setting(key: str, value: object) -> str:

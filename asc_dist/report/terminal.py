@@ -34,7 +34,8 @@ def _show_table(table: Table) -> None:
         widest = max(len(row[index]) for row in rows) if index else None
         widest = widest and (min(widest, UNFOLDED_TEXT) if index < table.text_columns else widest)
         justify = "left" if index < table.text_columns else "right"
-        grid.add_column(printable(name), justify=justify, overflow="fold", min_width=widest)  # type: ignore[arg-type]
+        whole = name == "setting"  # a key is there to be copied
+        grid.add_column(printable(name), justify=justify, overflow="fold", min_width=widest, no_wrap=whole)  # type: ignore[arg-type]
     for row in rows:
         grid.add_row(*row)
     out.print()
