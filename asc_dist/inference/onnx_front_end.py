@@ -41,24 +41,28 @@ class PackedFilters(nn.Module):
 class PortableFrontEnd(FrontEnd):
     """Its Fourier transform is two matrix products: one Cooley-Tukey step, with fft = rows * columns.
 
+    Bin row + rows * column mirrors bin fft minus that, so half of the rows hold every power.
     Where fft is no power of two, onnxruntime's own STFT is slow and wrong by several percent in quiet bands.
     """
 
     def __init__(self, settings: Features) -> None:
         super().__init__(settings)
-        self.rows = max(n for n in range(1, math.isqrt(settings.fft) + 1) if settings.fft % n == 0)
-        self.columns = settings.fft // self.rows
+        self.columns = max(n for n in range(1, math.isqrt(settings.fft) + 1) if settings.fft % n == 0)
+        self.rows = settings.fft // self.columns
         self.packed_filters = PackedFilters(self.filters)
 
-    def matrices(self) -> tuple[Tensor, Tensor]:
-        """(2 * rows, rows), and (rows, 2 * columns, 2 * (columns // 2 + 1))."""
-        row, column = torch.arange(self.rows), torch.arange(self.columns)
-        angle = fourier_angles(row[:, None] * row, self.rows)
+    def matrices(self) -> tuple[Tensor, Tensor, Tensor]:
+        """(2 * half, rows), (half, 2 * columns, 2 * columns), and filters in that order, (half * columns, bands)."""
+        fft, row, column = self.settings.fft, torch.arange(self.rows // 2 + 1)[:, None], torch.arange(self.columns)
+        angle = fourier_angles(row * torch.arange(self.rows), self.rows)
         first = torch.stack([angle.cos(), angle.sin()], 1).flatten(0, 1)
-        bins = row[:, None, None] + self.rows * column[: self.columns // 2 + 1]
-        angle = fourier_angles(bins * column[:, None], self.settings.fft)
+        bins = row + self.rows * column
+        angle = fourier_angles(bins[:, None] * column[:, None], fft)
         cos, sin = angle.cos(), angle.sin()
-        return first, torch.cat([torch.cat([cos, sin], 2), torch.cat([-sin, cos], 2)], 1)
+        second = torch.cat([torch.cat([cos, sin], 2), torch.cat([-sin, cos], 2)], 1)
+        once = (2 * bins <= fft) | (2 * row % self.rows != 0)  # the first and the middle row mirror themselves
+        filters = self.packed_filters().index_select(0, torch.minimum(bins, fft - bins).flatten())
+        return first, second, filters * once.reshape(-1, 1).float()
 
     def mel(self, padded: Tensor) -> Tensor:
         fft, hop = self.settings.fft, self.settings.hop
@@ -67,11 +71,11 @@ class PortableFrontEnd(FrontEnd):
         hops = F.pad(padded, (0, hop)).narrow(1, 0, (count + span - 1) * hop).reshape(padded.shape[0], -1, hop)
         frames = hops.index_select(1, (torch.arange(count)[:, None] + torch.arange(span)).flatten())
         frames = frames.reshape(-1, span * hop)[:, :fft] * self.window
-        first, second = self.matrices()
-        half = (first @ frames.reshape(-1, self.rows, self.columns)).reshape(-1, self.rows, 2 * self.columns)
+        first, second, filters = self.matrices()
+        half = (first @ frames.reshape(-1, self.rows, self.columns)).reshape(-1, len(second), 2 * self.columns)
         real, imaginary = (half.transpose(0, 1) @ second).chunk(2, dim=2)
-        power = (real * real + imaginary * imaginary).permute(1, 2, 0).flatten(1)[:, : fft // 2 + 1]
-        return power.reshape(padded.shape[0], -1, fft // 2 + 1) @ self.packed_filters()
+        power = (real * real + imaginary * imaginary).transpose(0, 1)
+        return power.reshape(padded.shape[0], -1, len(filters)) @ filters
 
     def whole(self, waves: Tensor) -> Tensor:
         """`spectrogram`, all at once: (batch, samples) -> (batch, frames, bands)."""

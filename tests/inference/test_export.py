@@ -10,8 +10,10 @@ import torch
 
 import asc_dist
 from asc_dist import audio
+from asc_dist.features.frontend import FrontEnd
 from asc_dist.inference import onnx_scorer
 from asc_dist.inference.export import export
+from asc_dist.inference.onnx_front_end import PortableFrontEnd
 from asc_dist.models import model_file
 from asc_dist.models.classifier import Classifier
 from asc_dist.recipe.schema import Features, Model
@@ -101,6 +103,13 @@ def test_everything_agrees_on_real_clips_through_the_papers_front_end(real_data,
         (np.concatenate(through(tmp_path / "model.onnx", [[wave] for wave in waves])), TOLERANCE),
     ):
         np.testing.assert_allclose(rows, scores.probabilities, atol=tolerance)
+
+
+@pytest.mark.parametrize("fft", [2048, 1200, 441, 250, 251])
+def test_the_portable_front_end_gives_the_same_power_at_any_size(fft):
+    settings, waves = Features(fft=fft, window=fft, hop=100, bands=16), torch.randn(2, 5000)
+    expected = FrontEnd(settings).mel(waves)
+    torch.testing.assert_close(PortableFrontEnd(settings).mel(waves), expected, rtol=1e-3, atol=1e-4)
 
 
 class Branching(torch.nn.Linear):
