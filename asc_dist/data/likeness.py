@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from asc_dist import audio
-from asc_dist.data.names import ENOUGH, PART, VARIANT, Found, shared
+from asc_dist.data.names import ENOUGH, PART, VARIANT, Found, is_side, shared
 from asc_dist.data.sources.entries import Entry, grouped
 from asc_dist.errors import UserError
 from asc_dist.system.console import say
@@ -27,9 +27,11 @@ def checked_by_sound(entries: Sequence[Entry], found: Found) -> Found:
     files = {entry.filename: entry for entry in entries}
     spectrum = cache(lambda name: _spectrum(files[name]))
     fields = dict(_fields(sorted(files)))
+    folders = {folder for name in files for folder in name.split("/")[:-1] if not is_side(folder)}
     for pattern, rival in fields.items():
         values = set(rival.values())
-        if len(values) < ENOUGH or not shared(rival) or any(map(_is_no_recording, values)):
+        few = len(values) < ENOUGH  # which are more often devices or conditions than places
+        if (few and not values <= folders) or not shared(rival) or any(map(_is_no_recording, values)):
             continue
         trials = _trials(files, found, rival)
         if len(trials) < FEWEST_TRIALS or _share_nearer(trials[:FIRST_TRIALS], spectrum) < UNRELATED:
@@ -39,7 +41,8 @@ def checked_by_sound(entries: Sequence[Entry], found: Found) -> Found:
         if _share_nearer([trial[::-1] for trial in trials], spectrum) < alike - (ALIKE - UNRELATED):
             say(f"Files such as {trials[0][0]} and {trials[0][1]} sound alike, so what they share is the location.")
             return rival
-        raise _undecided(trials[0], pattern, fields, found)
+        if not few:
+            raise _undecided(trials[0], pattern, fields, found)
     return found
 
 

@@ -5,6 +5,7 @@ Grouping too much can't raise a score, and grouping too little can. So every dou
 
 import posixpath
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -102,6 +103,8 @@ def infer(entries: Sequence[Entry]) -> Found:
     found = _joined(folders, names) if folders and names else folders or names
     if folders and names and not _suffice(found):  # they cross, as devices and recordings do
         found = max(folders, names, key=lambda each: (are_people_or_places({*each.values()}), len({*each.values()})))
+        if found is names:
+            _mention_crossed(sorted(set(folders.values())))
     if annotated:  # a whole file may have been cut from one of them
         recordings = {_stem(name): name for name in sorted(annotated)}
         cuts = _named_after(labels.keys() - annotated, recordings)
@@ -112,6 +115,15 @@ def infer(entries: Sequence[Entry]) -> Found:
         sides = {entry.filename: entry.split or entry.fold for entry in entries}
         found = {name: f"{sides[name]}/{location}" for name, location in found.items()}
     return found if shared(found) and len(set(found.values())) + len(classes) - len(found) > 1 else {}
+
+
+def _mention_crossed(folders: list[str]) -> None:
+    if len(folders) < ENOUGH:
+        pattern = shlex.quote(f"(?i)(?:^|/)({'|'.join(map(re.escape, folders))})/")
+        say(
+            f"The folders {listing(folders)} have the same names or days in them, as devices would. "
+            f"If they are places or speakers, add --location-pattern {pattern}"
+        )
 
 
 def _suffice(found: Found) -> bool:

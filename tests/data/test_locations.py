@@ -137,17 +137,33 @@ def test_a_numbered_file_elsewhere_is_no_original():
     assert found["dog/bob_0.wav"] == found["dog/bob_1.wav"]
 
 
-@pytest.mark.parametrize("heard", ["first", "second", "both"])
-def test_the_sound_chooses_between_fields_that_cross(tmp_path, heard):
+def save_chords(folder, heard, people, separator):
+    """Two classes of PERSON_NUMBER.wav, whose sound follows the first field, the second or both."""
+
     def chord(*seed):
         hertz = np.random.default_rng(seed).uniform(100, 7000, (5, 1))
         return 0.05 * np.sin(2 * np.pi * hertz * np.arange(2000) / 16000).sum(0)
 
-    for c, a, b in np.ndindex(2, 5, 6):
+    for c, a, b in np.ndindex(2, people, 6):
         sound = chord(0, c, a) * (heard != "second") + chord(1, c, b) * (heard != "first")
-        (tmp_path / f"in/c{c}").mkdir(parents=True, exist_ok=True)
-        noise = np.random.default_rng([c, a, b]).normal(0, 0.002, 2000)
-        soundfile.write(tmp_path / f"in/c{c}/{PEOPLE[a]}_{b}.wav", sound + noise, 16000)
+        (path := folder / f"c{c}/{PEOPLE[a]}{separator}{b}.wav").parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, sound + np.random.default_rng([c, a, b]).normal(0, 0.002, 2000), 16000)
+
+
+@pytest.mark.parametrize("heard", ["first", "both"])
+def test_a_few_folders_whose_files_are_numbered_alike(tmp_path, heard, capsys):
+    def locations(pattern=None):
+        copy = prepare(tmp_path / "in", tmp_path / "copy", class_level=1, location_pattern=pattern)
+        return {clip.location for clip in copy.clips}
+
+    save_chords(tmp_path / "in", heard, 3, "/")
+    assert locations() == (set(PEOPLE[:3]) if heard == "first" else set("012345"))
+    assert locations(re.findall("add --location-pattern '(.*)'", capsys.readouterr().err)[0]) == set(PEOPLE[:3])
+
+
+@pytest.mark.parametrize("heard", ["first", "second", "both"])
+def test_the_sound_chooses_between_fields_that_cross(tmp_path, heard):
+    save_chords(tmp_path / "in", heard, 5, "_")
 
     def locations(pattern=None):
         return {clip.location for clip in prepare(tmp_path / "in", tmp_path / "copy", location_pattern=pattern).clips}
