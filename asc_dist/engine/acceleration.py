@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from asc_dist.engine.hardware import has_only_avx2, is_gpu, native_bfloat16
 from asc_dist.errors import first_line
+from asc_dist.models.complexity import size_for
 from asc_dist.models.cpu import winograd
 from asc_dist.recipe.schema import Recipe
 from asc_dist.system.console import say
@@ -104,8 +105,6 @@ class Acceleration:
 
 def _cost_of_a_crop(recipe: Recipe) -> float:
     """As a multiple of the papers' LCNN. A user's network is not run to find out, and counts as one of those."""
-    from asc_dist.models.complexity import size_for  # torch's counter imports Triton
-
     features, model = recipe.features, recipe.model
     if model.is_users_own:
         return features.bands * features.crop_frames / PAPERS_VALUES

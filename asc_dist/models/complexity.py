@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from asc_dist import models
 from asc_dist.errors import UserError
@@ -28,6 +27,8 @@ class Size(NamedTuple):
 
 def measure(network: nn.Module, features: Features, tagger_size: int | None = None) -> Size:
     """A second costs its share of a crop. With crops of 1 s, that is the challenge's figure."""
+    from torch.utils.flop_counter import FlopCounterMode  # it imports Triton
+
     parameters = list(network.parameters())
     inputs = [(1, 1, features.bands, features.crop_frames), *([(1, tagger_size)] if tagger_size else [])]
     place = parameters[0].device if parameters else None
