@@ -50,16 +50,28 @@ def teacher_files(recipe: Recipe, copy: Copy, split: Split) -> list[Path]:
         )
     met = {file: _met(model_file.seen_hashes(file), copy, split) for file in files}
     if fewest := min(met.values(), key=len):
-        raise UserError(
-            f"Every network of train.teacher, {name}, has trained on {len(fewest):,} or more of fold {split.number}'s "
-            f"test clips or their locations ({listing(fewest, 3)}), so the score would be too high. Train the teacher "
-            "on the same data with the same [cv] settings, or on other data."
+        raise _leak(
+            f"Every network of train.teacher, {name}, has trained on {len(fewest):,} or more", fewest, recipe, split
         )
     return [file for file in files if not met[file]]
 
 
 def _met(seen_hashes: set[int], copy: Copy, split: Split) -> list[str]:
     return [copy.clips[i].filename for i in split.test if has_seen(seen_hashes, copy.clips[i])]
+
+
+def _leak(who: str, met: list[str], recipe: Recipe, split: Split) -> UserError:
+    clips, how = f"fold {split.number}'s test clips", "on this fold, with the same [cv] settings"
+    if recipe.cv.purpose == "trial":
+        share = f" --set data.validation={recipe.data.validation}" * bool(recipe.data.validation)
+        clips, how = (
+            "the trials' validation clips",
+            f"with `asc-dist cv RECIPE --set cv.purpose=trial{share} --out DIR`",
+        )
+    return UserError(
+        f"{who} of {clips} or their locations ({listing(met, 3)}), so the score would be too high. "
+        f"Train it {how}, or on other data."
+    )
 
 
 def load_pretrained(
@@ -88,10 +100,7 @@ def _earlier_model(key: str, name: str, recipe: Recipe, copy: Copy, split: Split
         raise UserError(f"model.{key} is {name}, which holds no finished model. Train it first.")
     model = model_file.load(path, trust_code=recipe.model.name)
     if met := _met(model.seen_hashes, copy, split):
-        raise UserError(
-            f"model.{key}, {path}, has trained on {len(met):,} of fold {split.number}'s test clips or their locations "
-            f"({listing(met, 3)}), so the score would be too high. Train it on this fold, or on other data."
-        )
+        raise _leak(f"model.{key}, {path}, has trained on {len(met):,}", met, recipe, split)
     return model
 
 

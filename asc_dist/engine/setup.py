@@ -83,7 +83,9 @@ class FoldSetup:
         classifier.by_file = is_by_file(copy.clips)
         classifier.code = source_code.digests([recipe.model.name] if recipe.model.is_users_own else [])
         inherited = [earlier.seen_hashes for earlier in (tagger, parent) if isinstance(earlier, Classifier)]
-        classifier.seen_hashes = seen_hashes_of(copy.clips[i] for i in split.train + split.validation).union(*inherited)
+        # A trial is tested on its validation clips. If they counted as seen, no model could teach another trial.
+        seen = (copy.clips[i] for i in split.train + split.validation if i not in split.test)
+        classifier.seen_hashes = seen_hashes_of(seen).union(*inherited)
         if parent:
             start_from(classifier, parent)
         distillation = distil(teachers, classifier, fold, copy, split, torch_device) if teachers else None

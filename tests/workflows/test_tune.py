@@ -165,3 +165,15 @@ def test_a_folder_with_other_files_is_left_alone(toy_data, tmp_path):
     shutil.copy(Path(__file__), tmp_path / "best.toml")
     with pytest.raises(asc_dist.UserError, match="something other than a study"):
         tune(toy_data, tmp_path)
+
+
+def test_a_teacher_that_met_the_validation_clips_is_refused_with_a_way_out_that_works(toy_run, toy_data, tmp_path):
+    def study(teacher):
+        overrides = [*TOY, "train.epochs=1", "train.compile=false", f"train.teacher={teacher.path}"]
+        return tune(toy_data, tmp_path / "study", 1, ["train.teacher_weight=0.5:1"], overrides)
+
+    with pytest.raises(asc_dist.UserError, match=r"--set cv\.purpose=trial"):
+        study(toy_run)
+    as_trial = [*TOY, "train.epochs=1", "cv.purpose=trial"]
+    (teacher,) = asc_dist.cross_validate("lcnn", data=toy_data, out=tmp_path / "teacher", overrides=as_trial)
+    assert load(study(teacher).best).train.teacher == str(teacher.path)
