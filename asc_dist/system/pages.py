@@ -1,12 +1,13 @@
 """Templates of web pages, in which users' text stays text."""
 
-from collections.abc import Callable
 from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from asc_dist.system.console import printable
 
-def templates(package: str, printable: Callable[[str], str]) -> Environment:
+
+def templates(package: str) -> Environment:
     """Those in the package's folder. Every string goes through `printable`, and is then escaped."""
     environment = Environment(
         loader=PackageLoader(package, "."),

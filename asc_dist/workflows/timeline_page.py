@@ -12,7 +12,7 @@ from typing import Any
 from asc_dist.audio.clock import without_time
 from asc_dist.inference.predictor import Prediction
 from asc_dist.inference.stretches import answer
-from asc_dist.system.console import duration, printable
+from asc_dist.system.console import duration
 from asc_dist.system.pages import templates
 
 HOUR, DAY = 3600, 86400
@@ -81,7 +81,7 @@ class TimelinePage:
         }
         sections = [_section(axis, axis is self.clock, legend) for axis in (self.clock, self.elapsed) if axis.rows]
         return (
-            templates("asc_dist.workflows", printable)
+            templates("asc_dist.workflows")
             .get_template("timeline.html")
             .render(
                 subtitle=f"{self.files:,} recording(s), {duration(self.seconds)} in all, classified by {model}.",
