@@ -186,3 +186,17 @@ class CPResNet(nn.Sequential):
             nn.Dropout(dropout),
             nn.Linear(4 * width * regions, classes),
         )
+
+
+class Timm(nn.Module):
+    """The first stages of a timm model, under a linear head."""
+
+    def __init__(self, classes: int, name: str, stages: int, *, pretrained: bool = False) -> None:
+        import timm
+
+        super().__init__()
+        self.body = timm.create_model(name, pretrained, features_only=True, in_chans=1, out_indices=range(stages))
+        self.head = nn.Linear(self.body.feature_info.channels()[-1], classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.body(x)[-1].mean((2, 3)))

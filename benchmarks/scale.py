@@ -10,6 +10,7 @@ The stand-ins are 10 s, 24-bit WAV files, silent after their first moment and sp
 import argparse
 import os
 import struct
+import sys
 import tempfile
 import time
 import zlib
@@ -19,6 +20,16 @@ from pathlib import Path
 from asc_dist.data.sources.dcase import EVALUATE, META, TEST, TRAIN
 from asc_dist.runs.folder import Run
 from benchmarks.speed.bench import ASC_DIST, RATE, SECONDS, Word, watch
+
+CACHE = """
+import pathlib, sys
+from asc_dist.data.copy import Copy
+from asc_dist.engine.cache import spectrograms
+from asc_dist.recipe.load import load
+from asc_dist.system.allocator import keeping_freed_memory
+with keeping_freed_memory():
+    spectrograms(Copy(pathlib.Path(sys.argv[1])), load("lcnn").features)
+"""
 
 
 def stand_in(path: Path, seconds: int, rate: int, width: int) -> None:
@@ -52,7 +63,7 @@ def rehearse(tables: Path, work: Path, one_in: int) -> str:
     clips, data, fold = stand_ins(tables, work / "source", one_in), work / "copy", Run(work / "run").fold(1)
     prepared = timed([*ASC_DIST, "prepare", work / "source", "--to", data])
     train = [*ASC_DIST, "train", "lcnn", "--data", data, "--out", fold.run.path, "--set", "train.compile=false"]
-    cached = timed(train, lambda: any(data.glob("features/*.json")))
+    cached = timed([sys.executable, "-c", CACHE, data])
     return f"| {clips:,} | {prepared} | {cached} | {timed(train, lambda: bool(fold.log()))} |"
 
 

@@ -9,6 +9,7 @@ from tests.toys import make_toy_data
 
 # Tests run side by side, and the same thread count everywhere keeps weights comparable bit for bit.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_configure(config):

@@ -79,7 +79,7 @@ class SelfTest:
         ours, expected = (score_clips(self.classifier.place(place), self.spectrograms, range(4)) for place in places)
         if not (gap := np.abs(ours.probabilities - expected.probabilities).max()) <= SCORE_TOLERANCE:
             raise UserError(f"Probabilities differ from the CPU's by {gap:.1e}. Report this output as a bug.")
-        return f"probabilities are within {gap:.0e} of the CPU's"
+        return f"probabilities are within {gap:.0e} of the CPU's" if gap else "probabilities equal the CPU's"
 
     def speed(self) -> str:
         start, first = time.perf_counter(), self.learner.step
@@ -91,7 +91,7 @@ class SelfTest:
         return (
             f"{self.recipe.train.batch_size / seconds:,.0f} clips/s, {how}, in "
             f"{'bfloat16' if self.acceleration.bfloat16 else 'float32'}: "
-            f"{self.schedule.steps * seconds / 3600:,.2f} hours for a DCASE2020 fold of lcnn.toml"
+            f"{self.schedule.steps * seconds / 3600:,.1f} hours for a DCASE2020 fold of lcnn.toml"
         )
 
     def _learner(self, acceleration: Acceleration, saved: Path | None = None) -> tuple[Learner, Callable[[], Tensor]]:

@@ -1,6 +1,7 @@
 """Runs the rows, each contender in turn and in a process of its own, and prints a Markdown table."""
 
 import argparse
+import compileall
 import json
 import platform
 import statistics
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+import asc_dist
 from asc_dist.engine.hardware import native_bfloat16
 from asc_dist.system.cpus import granted_cpus
 from benchmarks.speed import predict, rows
@@ -19,7 +21,8 @@ from benchmarks.speed.rows import Row
 
 TRAINING = [rows.lcnn, rows.large_batch, rows.float32, rows.fast, rows.networks, rows.tagger, rows.sizes, rows.overhead]
 OTHERS = [rows.operations, rows.pretrained, rows.whole, rows.features, rows.scoring, rows.gather, rows.classes]
-ROWS = {each.__name__: each for each in (*TRAINING, *OTHERS, predict.predict, predict.timeline, rows.commands)}
+USING = [predict.predict, predict.int8, predict.timeline, rows.commands]
+ROWS = {each.__name__: each for each in (*TRAINING, *OTHERS, *USING)}
 
 
 def hardware() -> str:
@@ -46,7 +49,7 @@ def lines(row: Row, results: dict[str, list[Result]]) -> list[str]:
         values = [result.value for result in each]
         figure = f"{medians[name]:,.4g} {row.unit}" + (f" ({min(values):,.4g}–{max(values):,.4g})" * (len(each) > 1))
         ratio = medians[name] / ours if row.unit == "s" else ours / medians[name]
-        memory = f"{max(result.peak_bytes for result in each) / 1e9:.2f} GB"
+        memory = f"{peak / 1e9:.2f} GB" if (peak := max(result.peak_bytes for result in each)) else ""
         cells = ["" if table else row.title, name, figure, f"{ratio:.2f}×" if table else "", memory, each[-1].note]
         table.append(f"| {' | '.join(cells)} |")
     return table
@@ -56,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"all by default: {', '.join(ROWS)}")
     parser.add_argument("--repeats", type=int, default=1 if torch.cuda.is_available() else 3)
-    parser.add_argument("--yardstick", type=Path, help="a folder with plain_loop.py and autrainer_loop.py to time too")
+    parser.add_argument("--yardstick", type=Path, help="a folder with a plain_loop.py to time too")
     parser.add_argument("--autrainer", type=Path, help="the Python of an environment that has autrainer")
     parser.add_argument("--scenes", type=Path, help="a label table of real clips with folds, to time whole commands on")
     parser.add_argument("--work", type=Path, help="keep the synthetic data here, and reuse it")
@@ -64,8 +67,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}")
-    if options.autrainer and not options.yardstick:
-        parser.error("--autrainer needs --yardstick")
+    compileall.compile_dir(Path(asc_dist.__file__).parent, quiet=1)  # as pip does
     print(f"{hardware()}\n\n| work | contender | median (range) | our lead | peak memory | note |\n{'| --- ' * 6}|")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench((options.work or Path(scratch)).absolute(), options.yardstick, options.autrainer, options.scenes)

@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from asc_dist.engine.hardware import default_torch_device, native_bfloat16
 from asc_dist.models import NETWORKS
+from asc_dist.models.encoders.base import kept
 from asc_dist.recipe.load import load
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.cpus import granted_cpus
@@ -82,29 +83,27 @@ def stock_training(source: str, *settings: str) -> Figures:
     return plain_training(source, *settings, stock=True)
 
 
-def _timm(source: str) -> torch.nn.Module:
-    """The same stages as the recipe keeps."""
+def timm_stages(source: str) -> tuple[str, int]:
+    """The name of the recipe's backbone, and how many of its stages the recipe keeps."""
     import timm
 
     settings = load(source).model
     name = str(settings.backbone).removeprefix("timm/")
-    stages = range(round(len(timm.create_model(name).feature_info) * (settings.depth or 1)))
-    return timm.create_model(name, pretrained=True, features_only=True, in_chans=1, out_indices=stages)
+    with torch.device("meta"):
+        return name, kept(len(timm.create_model(name).feature_info), settings.depth or 1)
 
 
 def plain_timm(source: str) -> Figures:
-    recipe, body = load(source), _timm(source)
-    head = torch.nn.Linear(body.feature_info.channels()[-1], CLASSES)
-    model = torch.nn.ModuleList([body, head]).to(default_torch_device())
-    shape = recipe.train.batch_size, recipe.features.bands, recipe.features.crop_frames
-    return _steps(model, lambda crops: head(body(crops)[-1].mean((2, 3))), shape)
+    recipe, model = load(source), plain_models.Timm(CLASSES, *timm_stages(source)).to(default_torch_device())
+    return _steps(model, model, (recipe.train.batch_size, recipe.features.bands, recipe.features.crop_frames))
 
 
 @torch.no_grad()
 def plain_probe(table: str) -> Figures:
     """The frozen network runs once on each clip's three crops, and a logistic regression is fitted for each fold."""
     with Path(table).open() as file:
-        rows, body, outputs = list(csv.DictReader(file)), _timm("probe").eval(), []
+        rows, outputs = list(csv.DictReader(file)), []
+    body = plain_models.Timm(CLASSES, *timm_stages("probe"), pretrained=True).body.eval()
     mel = torchaudio.transforms.MelSpectrogram(44_100, 4096, 3528, 1764)
     for row in rows:
         wave, rate = soundfile.read(Path(table).parent / row["filename"], dtype="float32", always_2d=True)

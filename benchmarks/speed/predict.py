@@ -1,6 +1,5 @@
 """Whole `predict` commands against onnxruntime on our own export."""
 
-import compileall
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-import asc_dist
 from asc_dist.inference.onnx_file import INPUT, session_of
 from benchmarks.speed.bench import ASC_DIST, RATE, SECONDS, Bench, Result, changed, elapsed, timed, watch
 from benchmarks.speed.rows import OURS, Row
@@ -30,7 +28,6 @@ for file in sorted(audio.iterdir()) if audio.is_dir() else [audio]:
 
 
 def predict(bench: Bench) -> Iterator[Row]:
-    compileall.compile_dir(Path(asc_dist.__file__).parent, quiet=1)  # as pip does, even under PYTHONDONTWRITEBYTECODE
     fold, exported, folder = bench.finished("lcnn"), bench.work / "lcnn.onnx", bench.work / "predict"
     watch([*ASC_DIST, "export", fold, "--to", exported])
     sources = sorted((bench.data.parent / "audio").iterdir())

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asc_dist.engine.hardware import CPU, native_bfloat16
+from asc_dist.recipe.load import load
+from benchmarks.speed.baselines import timm_stages
 from benchmarks.speed.bench import (
     ASC_DIST,
     CLASSES,
@@ -48,6 +50,13 @@ def _training(bench: Bench, title: str, recipe: str, settings: Sequence[str] = (
     return Row(title, CLIPS_A_SECOND, contenders, most_repeats)
 
 
+def _autrainer(bench: Bench, recipe: str, network: str) -> dict[str, Callable[[], Result]]:
+    settings = load(recipe)
+    shape = settings.train.batch_size, settings.features.bands, settings.features.crop_frames
+    command = ["-m", "benchmarks.speed.peer", network, *shape]
+    return {"autrainer": partial(reported, [bench.autrainer, *command])} if bench.autrainer else {}
+
+
 def lcnn(bench: Bench) -> Iterator[Row]:
     row = _training(bench, "LCNN training", "lcnn")
     row.contenders["stock switches"] = partial(task, "stock_training", "lcnn")
@@ -55,8 +64,7 @@ def lcnn(bench: Bench) -> Iterator[Row]:
         plain = [sys.executable, bench.yardstick / "plain_loop.py"]
         row.contenders["plain loop with a loader"] = partial(reported, plain)
         row.contenders["stock switches with a loader"] = partial(reported, [*plain, "--stock-tuned"])
-    if bench.yardstick and bench.autrainer:
-        row.contenders["autrainer"] = partial(reported, [bench.autrainer, bench.yardstick / "autrainer_loop.py"])
+    row.contenders.update(_autrainer(bench, "lcnn", "lcnn"))
     row.contenders["asc-dist, uncompiled"] = partial(bench.training, "lcnn", ["train.compile=false"])
     if CUDA:
         for part, program in (
@@ -162,7 +170,8 @@ def classes(bench: Bench) -> Iterator[Row]:
 
 def pretrained(bench: Bench) -> Iterator[Row]:
     contenders = {OURS: partial(bench.training, "finetune"), "plain timm loop": partial(task, "plain_timm", "finetune")}
-    yield Row("Fine-tuning (`finetune`)", CLIPS_A_SECOND, contenders)
+    peer = _autrainer(bench, "finetune", "{}:{}".format(*timm_stages("finetune")))
+    yield Row("Fine-tuning (`finetune`)", CLIPS_A_SECOND, contenders | peer)
     if bench.scenes:
         plain = partial(timed, [sys.executable, "-m", "benchmarks.speed.tasks", "plain_probe", bench.scenes])
         yield Row(

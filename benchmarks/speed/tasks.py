@@ -60,6 +60,7 @@ def _with_made_up_scores(fold: str, path: str, crops: int, classes: int) -> Run:
     return run
 
 
+@keeping_freed_memory()
 def gather(fold: str, path: str, crops: str, classes: str) -> Figures:
     run, start = _with_made_up_scores(fold, path, int(crops), int(classes)), time.perf_counter()
     accuracy = ensemble_folder.metrics(gather_runs([run]))["accuracy"]
