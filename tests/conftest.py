@@ -62,3 +62,12 @@ def command(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def two_processes(monkeypatch):
+    """Audio is decoded in two processes, however few the files and the cores are."""
+    from asc_dist.system import processes
+
+    monkeypatch.setattr(processes, "granted_cpus", lambda: 2)
+    monkeypatch.setattr(processes, "LEAST_JOBS", 1)

@@ -23,6 +23,7 @@ WARM_UP_SECONDS = 0.5  # a lossy decoder needs the packets before a segment too
 _SLOW_TO_SEEK = {"mp3", "mp4", "aac", "amr", "ac3", "eac3"}
 _TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _idle: deque[tuple[object, BinaryIO, InputContainer]] = deque(maxlen=32)
+os.register_at_fork(after_in_child=_idle.clear)  # or two processes would move one file's position
 
 
 class Block(NamedTuple):

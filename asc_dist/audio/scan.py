@@ -17,22 +17,19 @@ class Scan:
 
     def __init__(self) -> None:
         self.frames, self.sample_rate, self.ended = 0, 1, False
-        self._digest = hashlib.sha256()
+        self.samples_digest = ""  # the same in every lossless container
         self._silences: list[tuple[int, int]] = []  # first frame and end
 
     @property
     def seconds(self) -> float:
         return self.frames / self.sample_rate
 
-    @property
-    def samples_digest(self) -> str:
-        """The same in every lossless container."""
-        return self._digest.hexdigest()[:32]
-
     def through(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        digest = hashlib.sha256()
         for block in blocks:
             self.sample_rate = block.sample_rate
-            self._digest.update(np.ascontiguousarray(block.samples).data)
+            digest.update(np.ascontiguousarray(block.samples).data)
+            self.samples_digest = digest.hexdigest()[:32]
             self._find_silences(block.samples)
             self.frames += len(block.samples)
             yield block

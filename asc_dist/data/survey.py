@@ -2,13 +2,13 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from asc_dist.audio import AudioError
+from asc_dist.audio import AudioError, Source
 from asc_dist.audio.measure import Measurement, digest_of, measure
 from asc_dist.data.clip import Clip, hash_of
 from asc_dist.data.corrections import Corrections
@@ -16,6 +16,7 @@ from asc_dist.data.segments import SLACK_SECONDS, Cutting, TimeError
 from asc_dist.data.sources.entries import Blob, Entry, check_count, grouped
 from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.processes import in_processes
 
 MEASUREMENTS = "measurements.jsonl"
 STREAMED_BYTES = 32 << 20  # a larger file is never held in memory while it is decoded
@@ -66,11 +67,16 @@ class Survey:
         """The usable files in order, with the others noted. Threads work a bounded way ahead."""
         waiting, held, count = deque(self._by_file(entries)), 0, 0
         running: deque[tuple[list[Entry], Future[File | str]]] = deque()
-        with progress(title, len(waiting)) as advance, ThreadPoolExecutor(min(granted_cpus(), 16)) as pool:
+        new = sum(hash_of([rows[0].blob.stamp]) not in self._digests for rows in waiting)
+        with (
+            in_processes(measure, new) as measuring,
+            progress(title, len(waiting)) as advance,
+            ThreadPoolExecutor(min(granted_cpus(), 16)) as pool,
+        ):
             while waiting or running:
                 while waiting and len(running) < AHEAD_FILES and held < AHEAD_BYTES:
                     rows = waiting.popleft()
-                    running.append((rows, pool.submit(self._examine, rows[0])))
+                    running.append((rows, pool.submit(self._examine, rows[0], measuring)))
                     held += _in_memory(rows[0].blob)
                 rows, future = running.popleft()
                 held -= _in_memory(rows[0].blob)
@@ -104,11 +110,11 @@ class Survey:
             start, end = entry.span or (0, 0)
             if (entry.blob.size or 0) > (end - start + 1) * _MOST_BYTES_PER_SECOND:
                 fitting.append(False)
-            elif not isinstance(file := self._examine(entry), str):
+            elif not isinstance(file := self._examine(entry, measure), str):
                 fitting.append(abs(end - start - file.measurement.seconds) < SLACK_SECONDS)
         return sum(fitting) > len(fitting) / 2 and any(entry.span and entry.span[0] for entry in sample)
 
-    def _examine(self, entry: Entry) -> File | str:
+    def _examine(self, entry: Entry, measuring: Callable[[Source], Measurement]) -> File | str:
         """The file, or what is wrong with it."""
         blob = entry.blob
         if blob.size is None:
@@ -118,7 +124,7 @@ class Survey:
         try:
             source = blob.path if blob.path and blob.size > STREAMED_BYTES else blob.load()
             digest = digest_of(source)
-            found = self._measurements.get(digest) or measure(source)
+            found = self._measurements.get(digest) or measuring(source)
         except AudioError as error:
             return error.reason
         except OSError as error:

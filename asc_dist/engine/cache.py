@@ -25,6 +25,7 @@ from asc_dist.recipe.schema import Features, Waveform
 from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.disk import require_space
+from asc_dist.system.processes import in_processes
 from asc_dist.system.threads import in_threads
 
 VERSION = 2  # part of every key: raise it whenever the same settings would give other values
@@ -37,10 +38,11 @@ def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger 
     frames = sum(clip.seconds for clip in copy.clips) * features.sample_rate / features.hop + len(copy.clips)
 
     def mel(clips: Sequence[int]) -> Generator[Tensor, None, None]:
-        def one(index: int) -> Tensor:
-            return front_end.spectrogram(audio.blocks(copy.audio(clips[index]), features.sample_rate))
+        def one(index: int) -> np.ndarray:
+            return front_end.spectrogram(audio.blocks(copy.audio(clips[index]), features.sample_rate)).numpy()
 
-        return in_threads(one, len(clips), granted_cpus())
+        with in_processes(one, len(clips)) as compute:
+            yield from map(torch.from_numpy, in_threads(compute, len(clips), granted_cpus()))
 
     kind, value_bytes = ("wave", 4) if isinstance(features, Waveform) else ("mel", 2)
     size = round(value_bytes * features.bands * frames)

@@ -26,6 +26,7 @@ from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Combine
 from asc_dist.scoring.scores import mean_per_clip
 from asc_dist.system.cpus import granted_cpus
+from asc_dist.system.processes import in_processes
 from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
 
 GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
@@ -111,6 +112,16 @@ class Votes:
         return replace(later, members=[own.followed_by(more) for own, more in zip(self.members, later.members)])
 
 
+@dataclass
+class _Analysis:
+    """What decoding finds, in a form that another process can return."""
+
+    log_mel: dict[str, np.ndarray] = field(default_factory=dict)  # by front end
+    seconds: float = 0
+    trained_on: bool = False
+    scan: Scan = field(default_factory=Scan)
+
+
 @dataclass(frozen=True)
 class _Decoded:
     recording: Recording
@@ -151,39 +162,50 @@ class Pipeline:
 
     def votes(self, recordings: Sequence[Recording], may_vote: MayVote | None = None) -> Iterator[Votes | AudioError]:
         """In order. `may_vote` is asked about each recording, by its index, and each member."""
-        threads = granted_cpus()
-        for group in _groups(recordings, threads * JOBS_PER_THREAD):
-            yield from self._group_votes(recordings, group, min(threads, len(group)), may_vote)
+        jobs = 0 if any(recording.pipe for recording in recordings) else len(recordings)  # a pipe is read only once
+        with in_processes(lambda i: self._analyse(recordings[i], not may_vote), jobs) as analyse:
+            for group in _groups(recordings, granted_cpus() * JOBS_PER_THREAD):
+                yield from self._group_votes(recordings, group, analyse, may_vote)
 
     def _group_votes(
-        self, recordings: Sequence[Recording], group: range, threads: int, may_vote: MayVote | None
+        self,
+        recordings: Sequence[Recording],
+        group: range,
+        analyse: Callable[[int], _Analysis | AudioError],
+        may_vote: MayVote | None,
     ) -> list[Votes | AudioError]:
         # Decoding ends before the networks start, so that each has all the cores in turn.
-        results = list(in_threads(lambda i: self._decode(recordings[group[i]], not may_vote), len(group), threads))
+        analyses = in_threads(lambda i: analyse(group[i]), len(group), min(granted_cpus(), len(group)))
+        results = [self._decoded(recordings[i], analysis) for analysis, i in zip(analyses, group)]
         for member in self.members:
             allowed = (result for i, result in zip(group, results) if not may_vote or may_vote(i, member))
             if decoded := [result for result in allowed if isinstance(result, _Decoded)]:
                 _score(member, decoded)
         return [result.votes if isinstance(result, _Decoded) else result for result in results]
 
-    def _decode(self, recording: Recording, recognise: bool) -> _Decoded | AudioError:
-        log_mel: dict[str, Tensor] = {}
-        votes = Votes(recording.name, 0, self.members[0].combine, self.members[0].calibration)
+    def _analyse(self, recording: Recording, recognise: bool) -> _Analysis | AudioError:
+        found = _Analysis()
 
         def timed(rate: int) -> Iterator[np.ndarray]:
             samples = 0
-            for block in recording.blocks(rate, votes.scan if recognise and not log_mel else None):
+            for block in recording.blocks(rate, found.scan if recognise and not found.log_mel else None):
                 samples += len(block)
                 yield block
-            votes.seconds = samples / rate
+            found.seconds = samples / rate
 
         try:
             for key, front_end in self.front_ends.items():
-                log_mel[key] = front_end.spectrogram(timed(front_end.settings.sample_rate))
-            hashes = hashes_of_audio(recording.open(), votes.scan) if recognise else set()
+                found.log_mel[key] = front_end.spectrogram(timed(front_end.settings.sample_rate)).numpy()
+            found.trained_on = recognise and self.has_seen(hashes_of_audio(recording.open(), found.scan))
         except AudioError as error:
             return AudioError(error.reason, recording.name)
-        votes.trained_on = self.has_seen(hashes)
+        return found
+
+    def _decoded(self, recording: Recording, found: _Analysis | AudioError) -> _Decoded | AudioError:
+        if isinstance(found, AudioError):
+            return found
+        first, log_mel = self.members[0], {key: torch.from_numpy(rows) for key, rows in found.log_mel.items()}
+        votes = Votes(recording.name, found.seconds, first.combine, first.calibration, [], found.trained_on, found.scan)
         return _Decoded(recording, log_mel, votes)
 
 

@@ -102,7 +102,7 @@ class Scores:
         about["embedding_size"] = self.embeddings.shape[1]
         with atomic(path) as scratch:
             table = pa.table(columns, metadata={"asc_dist": json.dumps(about)})
-            pq.write_table(table, scratch, write_page_checksum=True)
+            pq.write_table(table, scratch, use_dictionary=False, write_page_checksum=True)
 
     @classmethod
     def read(cls, path: Path) -> "Scores":

@@ -41,8 +41,7 @@ def expected(copy, features=FEATURES):
     return torch.cat([FrontEnd(features).spectrogram(blocks) for blocks in clips])
 
 
-def test_threads_give_the_front_ends_values_in_order(copy, monkeypatch):
-    monkeypatch.setattr(cache, "granted_cpus", lambda: 2)
+def test_processes_give_the_front_ends_values_in_order(copy, two_processes):
     assert torch.equal(cache.spectrograms(copy, FEATURES).log_mel, expected(copy))
 
 
