@@ -124,7 +124,9 @@ class Survey:
         try:
             source = blob.path if blob.path and blob.size > STREAMED_BYTES else blob.load()
             digest = digest_of(source)
-            found = self._measurements.get(digest) or measuring(source)
+            # Measuring uncompressed samples takes no longer than sending them to another process.
+            is_wav = entry.filename.lower().endswith(".wav")
+            found = self._measurements.get(digest) or (measure if is_wav else measuring)(source)
         except AudioError as error:
             return error.reason
         except OSError as error:

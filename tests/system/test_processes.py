@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -54,4 +55,8 @@ def test_preparing_and_predicting_give_what_one_process_does(toy_data, toy_run, 
     alone = list(model.predict_all(files))
     request.getfixturevalue("two_processes")
     assert len(files) == 6 and list(model.predict_all(files)) == alone
-    assert Copy(make_toy_data(tmp_path / "again")).clips == Copy(toy_data).clips
+    for file in tmp_path.glob("audio/*.wav"):
+        file.rename(file.with_suffix(".flac"))  # its name alone decides where it is measured
+    (table := tmp_path / "labels.tsv").write_text(table.read_text().replace(".wav", ".flac"))
+    found, expected = asc_dist.prepare(table, tmp_path / "again").clips, Copy(toy_data).clips
+    assert [replace(clip, filename="") for clip in found] == [replace(clip, filename="") for clip in expected]
