@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint figures
 
 demo: .venv/.installed
 	$(BIN)/asc-dist demo
@@ -15,6 +15,26 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every figure in the README and docs/performance.md, which describes DATA. It takes hours.
+WORK ?= runs/figures
+figures: .venv/.installed-dev .venv/autrainer/.installed
+	$(BIN)/pip install --quiet librosa
+	$(BIN)/python -m benchmarks.speed --scenes $(DATA)/tut2017/labels.csv --autrainer .venv/autrainer/bin/python
+	$(BIN)/python -m benchmarks.scale $(DATA)/tau2020
+	$(BIN)/python benchmarks/soak.py
+	for set in tut2017 esc50; do \
+	    $(BIN)/asc-dist prepare $(DATA)/$$set/labels.csv --to $(WORK)/$$set || exit; \
+	    for recipe in probe probe-robust fast best; do \
+	        $(BIN)/python -m benchmarks.accuracy $$recipe --data $(WORK)/$$set --out $(WORK)/$$set-$$recipe \
+	            --microphones $(DATA)/microphones || exit; \
+	    done; \
+	done
+
+.venv/autrainer/.installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/autrainer
+	.venv/autrainer/bin/pip install --quiet 'autrainer==0.10.*' timm
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

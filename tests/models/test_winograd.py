@@ -10,7 +10,7 @@ from asc_dist.models.cpu import winograd
 
 def outputs_and_gradients(network, x, incoming):
     x = x.clone().requires_grad_()
-    output = network(x)
+    output = network(x).mul_(2)  # in place, as the ReLUs of a VGG are
     return [output, *torch.autograd.grad(output, [x, *network.parameters()], incoming)]
 
 
@@ -27,7 +27,7 @@ def test_it_equals_a_direct_convolution(seed, dtype, tolerance, monkeypatch):
         direct, x = direct.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     winograd.convert(ours := copy.deepcopy(direct))
     found = outputs_and_gradients(ours, x, incoming)
-    assert "winograd" in found[0].grad_fn.name()
+    assert "winograd" in ours(x).grad_fn.name()
     for value, expected in zip(found, outputs_and_gradients(direct, x, incoming), strict=True):
         assert (value - expected).norm() <= tolerance * expected.norm()
 

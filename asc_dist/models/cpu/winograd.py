@@ -71,7 +71,9 @@ def _kernels(weight: Tensor) -> Tensor:
 
 
 def _empty_map(x: Tensor, channels: int) -> Tensor:
-    return x.new_empty(len(x), *x.shape[2:], channels).permute(0, 3, 1, 2)
+    """Not a view, which a ReLU could not change in place."""
+    shape = len(x), channels, *x.shape[2:]
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
 
 
 @operator("(Tensor x, Tensor weight, Tensor? bias) -> Tensor", lambda x, weight, _: _empty_map(x, len(weight)))
