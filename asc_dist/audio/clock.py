@@ -7,7 +7,7 @@ from datetime import datetime
 _STAMP = re.compile(
     r"(?<!\d)(?P<year>19[7-9]\d|20\d\d)(?P<dash>[-_.]?)(?P<month>[01]\d)(?P=dash)(?P<day>[0-3]\d)"
     r"(?:[-_ T$.]|__| at |_at_)?"
-    r"(?P<hour>[0-2]\d)[-_.:h]?(?P<minute>[0-5]\d)[-_.:m]?(?P<second>[0-5]\d)s?"
+    r"(?P<hour>[0-2]\d|(?<!\d)\d(?=[-_.:h]\d\d[-_.:m]))[-_.:h]?(?P<minute>[0-5]\d)[-_.:m]?(?P<second>[0-5]\d)s?"
     r"(?:\.?(?P<millisecond>\d{3}))?(?!\d)"
     r"(?:\s?(?P<half>[AP]M)(?![a-z])|(?P<zone>Z(?![a-z])|[-+](?:0\d|1[0-4]):?(?:00|30|45)(?!\d)))?",
     re.IGNORECASE,

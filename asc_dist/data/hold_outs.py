@@ -7,6 +7,7 @@ from asc_dist.data.copy import Copy
 from asc_dist.data.folds import Fold, apart, assign, checked
 from asc_dist.data.sources.columns import key
 from asc_dist.errors import UserError, listing, suggestion
+from asc_dist.system.console import say_once
 
 MOST_FOLDS = 1000
 LOCATION_PARTS = 3
@@ -31,6 +32,11 @@ def folds_by(copy: Copy, column: str) -> list[Fold]:
     for number, (value, own) in enumerate(sorted(groups.items()), 1):
         test = _some_locations(copy, own) if crossed else own
         folds.append(Fold(number, apart(clips, others[value], test), test, f"{column} {value}"))
+    if (tested := sum(len(fold.test) for fold in folds)) < len(clips):
+        blank = len(clips) - sum(map(len, groups.values()))
+        reasons = [f"{blank:,} have no {column}"] * bool(blank)
+        reasons += [f"each {column} shares its locations with others, so it is tested at only some of them"] * crossed
+        say_once(f"The folds test {tested:,} of the {len(clips):,} clips: {', and '.join(reasons)}.")
     return checked(clips, folds)
 
 

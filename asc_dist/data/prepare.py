@@ -11,6 +11,7 @@ from asc_dist.data import copy, format1, other_columns, store
 from asc_dist.data.clip import Clip, fingerprint_of
 from asc_dist.data.copy import Copy
 from asc_dist.data.corrections import Corrections
+from asc_dist.data.folds import make_folds
 from asc_dist.data.integrity import damaged_files, note_intact
 from asc_dist.data.locations import with_locations
 from asc_dist.data.options import remember, with_remembered
@@ -146,6 +147,8 @@ class _Preparation:
         if damaged:
             say(f"Repaired the damaged audio in {len(damaged):,} file(s) of {self.to}.")
         say(f"Updated {self.to}: {_changes(before.clips, after.clips)}. Runs that began earlier keep their own data.")
+        if _folds_have_moved(before.clips, after.clips):
+            say("The folds have changed too. That moves a score by chance, and a teacher must be trained again.")
         return after
 
     def _check(self, clips: int, skipped_before: dict[str, str]) -> None:
@@ -182,6 +185,14 @@ class _Preparation:
             say(f"{duration(unused)} of audio has no annotation and was left out. To use it, add --background NAME.")
         note_intact(made := Copy(self.to))
         return made
+
+
+def _folds_have_moved(before: Sequence[Clip], after: Sequence[Clip]) -> bool:
+    try:
+        old, new = ({c[i].digest: fold.number for fold in make_folds(c) for i in fold.test} for c in (before, after))
+    except UserError:  # such data has no folds
+        return False
+    return any(old[digest] != new[digest] for digest in old.keys() & new.keys())
 
 
 def _changes(before: Sequence[Clip], after: Sequence[Clip]) -> str:

@@ -4,7 +4,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -71,8 +71,10 @@ class Survey:
         with (
             in_processes(measure, new) as measuring,
             progress(title, len(waiting)) as advance,
-            ThreadPoolExecutor(min(granted_cpus(), 16)) as pool,
+            ExitStack() as stack,
         ):
+            pool = ThreadPoolExecutor(min(granted_cpus(), 16))
+            stack.callback(pool.shutdown, cancel_futures=True)  # or Ctrl-C would wait for all that is queued
             while waiting or running:
                 while waiting and len(running) < AHEAD_FILES and held < AHEAD_BYTES:
                     rows = waiting.popleft()

@@ -61,7 +61,11 @@ def _met(seen_hashes: set[int], copy: Copy, split: Split) -> list[str]:
 
 
 def _leak(who: str, met: list[str], recipe: Recipe, split: Split) -> UserError:
-    clips, how = f"fold {split.number}'s test clips", "on this fold, with the same [cv] settings"
+    clips, how = (
+        f"fold {split.number}'s test clips",
+        "on this fold, with the same [cv] settings "
+        "and the data as it is now (an update can move locations between folds)",
+    )
     if recipe.cv.purpose == "trial":
         share = f" --set data.validation={recipe.data.validation}" * bool(recipe.data.validation)
         clips, how = (

@@ -147,6 +147,10 @@ def _summary(setup: FoldSetup, learner: Learner, processes: Processes) -> str:
         f"{'bfloat16' if acceleration.bfloat16 else 'float32'}"
         f"{f', resuming at step {learner.step:,}' if learner.step else ''}."
     ]
+    if setup.distillation:
+        unlabelled = len(setup.distillation.clips) - len(setup.split.train)
+        more = f", which also labels {unlabelled:,} unlabelled clip(s)" * bool(unlabelled)
+        lines.append(f"It learns from the teacher {setup.recipe.train.teacher}{more}.")
     if hardware.has_idle_gpu():
         lines.append("There is a GPU here, but Accelerate is told to use the CPU (--cpu, or use_cpu in its settings).")
     if acceleration.sync_batch_norm:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln, softmax
 
 from asc_dist.data.clip import Clip
 from asc_dist.data.corrections import ANSWER_COLUMN, FILE_COLUMN, NO_TAG, TAG_SEPARATOR
@@ -12,6 +13,7 @@ from asc_dist.scoring.scores import Scores
 from asc_dist.system.tables import csv_line
 
 SMOOTHINGS = np.geomspace(0.01, 1000, 16)  # in clips
+ITERATIONS = 20
 FLOOR = 1e-3  # so that an overconfident model can't overrule every neighbour
 
 
@@ -63,17 +65,29 @@ def rank(seeds: Sequence[Scores], checked: Collection[str] = ()) -> list[Suspect
 def _support(clips: Sequence[Clip], truth: np.ndarray) -> np.ndarray:
     """How much likelier each answer is, given the labels of the location's other clips.
 
-    The smoothing is the one that predicts each label best from the others. So neighbours count for much where a
-    location has one scene, and for nothing where it is a speaker who says every word.
+    Each location has a smoothing of its own, which those labels reveal: a mixture of Dirichlet distributions. So
+    neighbours count for much where a location has one scene, and for nothing on a walk that passes through them all.
     """
     places = np.unique([clip.location for clip in clips], return_inverse=True)[1]
     counts = np.zeros((places.max() + 1, *truth.shape[1:]), np.float32)
     np.add.at(counts, places, truth)
-    others, company = counts[places] - truth, (np.bincount(places)[places] - 1)[:, None]
-    prior = (truth.sum(0) + 1) / (len(clips) + truth.shape[2])
-    agreeing, usual = (others * truth).sum(2), (prior * truth).sum(2)
-    smoothing = max(SMOOTHINGS, key=lambda each: np.log((agreeing + each * usual) / (company + each)).sum())
-    return 1 + others / (smoothing * prior)
+    sizes, prior = np.bincount(places)[:, None], (truth.sum(0) + 1) / (len(clips) + truth.shape[2])
+    smoothings = SMOOTHINGS[:, None, None]
+    # Log likelihoods of each location's labels, (smoothings, locations, questions), then of each clip's neighbours'.
+    whole = np.stack([(gammaln(counts + each * prior) - gammaln(each * prior)).sum(2) for each in SMOOTHINGS])
+    whole += gammaln(smoothings) - gammaln(sizes + smoothings)
+    others, totals = counts[places] - truth, sizes[places] - 1 + smoothings
+    own = ((others * truth).sum(2) + smoothings * (prior * truth).sum(2)) / totals
+    weights = softmax(whole[:, places] - np.log(own) + _log_shares(whole), 0) / totals
+    return others / prior * weights.sum(0)[..., None] + (weights * smoothings).sum(0)[..., None]
+
+
+def _log_shares(log_likelihoods: np.ndarray) -> np.ndarray:
+    """How common each smoothing is among the locations, by expectation-maximisation."""
+    log_shares = np.zeros((len(log_likelihoods), 1, 1))
+    for _ in range(ITERATIONS):
+        log_shares = np.log(softmax(log_likelihoods + log_shares, 0).mean((1, 2), keepdims=True) + 1e-9)
+    return log_shares
 
 
 def labels_text(labels: Sequence[str]) -> str:

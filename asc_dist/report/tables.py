@@ -41,7 +41,7 @@ def scores(comparison: Comparison) -> Table:
         {
             "run": Cell(result.system.name),
             "from": NOTHING if result.multi_label else Cell(result.output),
-            f"{heading} %": replace(figure_of(result.outcomes), strong=result.output == result.system.output),
+            f"{heading} %": figure_of(result.outcomes),
             "validation %": _validation(result) if result.output == SOFTMAX else NOTHING,
             "log loss": Cell(f"{result.log_loss:.3f}"),
             "seeds": Cell(str(len(result.seeds))) if any(len(other.seeds) > 1 for other in results) else NOTHING,

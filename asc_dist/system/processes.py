@@ -50,8 +50,8 @@ def in_processes(compute: Callable[[A], T], jobs: int) -> Iterator[Callable[[A],
 def _begin(compute: Callable[[Any], Any]) -> None:
     global _compute
     _compute = compute
-    for number in SIGNALS:  # the parent decides, but the pool ends its processes with SIGTERM
-        signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
+    for number in SIGNALS:  # there is nothing to save, so Ctrl-C need not wait for a long file
+        signal.signal(number, signal.SIG_DFL)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     threadpool_limits(1)

@@ -50,6 +50,13 @@ def test_a_corrected_label_decodes_nothing_and_rewrites_one_shard(first, monkeyp
     assert first.audio(0) == wav("0.wav")  # which was opened before its shard was replaced
 
 
+def test_an_update_says_if_it_has_moved_the_folds(first, capsys):
+    update([f"{row},phone" for row in ROWS], header="file,label,device")
+    assert "folds have changed" not in capsys.readouterr().err
+    update([*(f"{i}.wav,b" for i in (0, 2, 4)), *(row for i, row in enumerate(ROWS) if i not in (0, 2, 4))])
+    assert "folds have changed" in capsys.readouterr().err
+
+
 def test_an_earlier_state_opens_with_all_its_audio(first, wav):
     Path("1.wav").write_bytes(wav("another"))
     now = update([*ROWS[1:], "12.wav,a"])

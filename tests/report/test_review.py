@@ -47,6 +47,12 @@ def test_neighbours_count_for_nothing_where_a_location_has_every_class():
     assert np.diff([each.p_label for each in ranked]).min() > -0.01
 
 
+def test_a_walk_through_every_class_is_not_doubted_among_locations_of_one_class():
+    clips = make_clips(CLASSES, "abcd", 10)
+    walk = [replace(clips[0], filename=name, labels=(name,), location="walk") for name in CLASSES]
+    assert not any(each.disputed for each in rank([scores_of([*clips, *walk], 4)]) if each.clip.location == "walk")
+
+
 def test_a_quiet_clip_is_made_audible_and_a_long_one_gives_its_loudest_part():
     samples, file = np.zeros(30 * 8000), io.BytesIO()
     samples[15 * 8000 : 25 * 8000] = 0.002 * np.sin(2 * np.pi * 500 * np.arange(80000) / 8000)

@@ -80,8 +80,9 @@ def notes(copy: Copy) -> Iterator[str]:
         yield f"{len(lines):,} file(s) were left out:{itemise(lines)}"
     if not copy.classes:
         yield (
-            "There are no labels, so this copy is for prediction only. To train, put each class's files in a folder, "
-            "or add a table with the columns file and label. If a table has other names, use --label-column."
+            "There are no labels, so this copy is only for `predict` and train.unlabelled. To train on it, put each "
+            "class's files in a folder, or add a table with the columns file and label. If a table has other names, "
+            "use --label-column."
         )
         return
     if not copy.has_locations:
