@@ -21,7 +21,8 @@ from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.signals import SIGNALS
 
 MOST_PROCESSES, LEAST_JOBS = 32, 8  # the latter for each process, or starting it costs more than it saves
-A, T = TypeVar("A"), TypeVar("T")
+A = TypeVar("A")
+T = TypeVar("T")
 _compute: Callable[[Any], Any]
 
 
