@@ -162,8 +162,12 @@ class Pipeline:
 
     def votes(self, recordings: Sequence[Recording], may_vote: MayVote | None = None) -> Iterator[Votes | AudioError]:
         """In order. `may_vote` is asked about each recording, by its index, and each member."""
+
+        def analyse_here(index: int) -> _Analysis | AudioError:
+            return self._analyse(recordings[index], not may_vote)
+
         jobs = 0 if any(recording.pipe for recording in recordings) else len(recordings)  # a pipe is read only once
-        with in_processes(lambda i: self._analyse(recordings[i], not may_vote), jobs) as analyse:
+        with in_processes(analyse_here, jobs) as analyse:
             for group in _groups(recordings, granted_cpus() * JOBS_PER_THREAD):
                 yield from self._group_votes(recordings, group, analyse, may_vote)
 

@@ -66,5 +66,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _call(argument: object) -> object:
+def _call(argument: object) -> Any:
     return _compute(argument)
