@@ -21,7 +21,7 @@ WORK ?= runs/figures
 figures: .venv/.installed-dev .venv/autrainer/.installed
 	$(BIN)/pip install --quiet librosa
 	$(BIN)/python -m benchmarks.speed --scenes $(DATA)/tut2017/labels.csv --autrainer .venv/autrainer/bin/python
-	$(BIN)/python -m benchmarks.scale $(DATA)/tau2020
+	$(BIN)/python -m benchmarks.scale "$$(dirname "$$(find $(DATA)/tau2020/ -name meta.csv)")"
 	$(BIN)/python benchmarks/soak.py
 	for set in tut2017 esc50; do \
 	    $(BIN)/asc-dist prepare $(DATA)/$$set/labels.csv --to $(WORK)/$$set || exit; \
