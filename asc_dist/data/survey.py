@@ -40,6 +40,11 @@ def _in_memory(blob: Blob) -> int:
     return min(blob.size or 0, STREAMED_BYTES) if blob.path else blob.size or 0
 
 
+def _is_compressed(entry: Entry) -> bool:
+    """By its name. Measuring a WAV file takes no longer than sending it to another process."""
+    return not entry.filename.lower().endswith(".wav")
+
+
 class Survey:
     """What was measured is kept in the copy, a line for each file. A line that is lost is measured again."""
 
@@ -67,7 +72,7 @@ class Survey:
         """The usable files in order, with the others noted. Threads work a bounded way ahead."""
         waiting, held, count = deque(self._by_file(entries)), 0, 0
         running: deque[tuple[list[Entry], Future[File | str]]] = deque()
-        new = sum(hash_of([rows[0].blob.stamp]) not in self._digests for rows in waiting)
+        new = sum(_is_compressed(rows[0]) and hash_of([rows[0].blob.stamp]) not in self._digests for rows in waiting)
         with (
             in_processes(measure, new) as measuring,
             progress(title, len(waiting)) as advance,
@@ -126,9 +131,7 @@ class Survey:
         try:
             source = blob.path if blob.path and blob.size > STREAMED_BYTES else blob.load()
             digest = digest_of(source)
-            # Measuring uncompressed samples takes no longer than sending them to another process.
-            is_wav = entry.filename.lower().endswith(".wav")
-            found = self._measurements.get(digest) or (measure if is_wav else measuring)(source)
+            found = self._measurements.get(digest) or (measuring if _is_compressed(entry) else measure)(source)
         except AudioError as error:
             return error.reason
         except OSError as error:

@@ -61,16 +61,15 @@ def _met(seen_hashes: set[int], copy: Copy, split: Split) -> list[str]:
 
 
 def _leak(who: str, met: list[str], recipe: Recipe, split: Split) -> UserError:
-    clips, how = (
-        f"fold {split.number}'s test clips",
-        "on this fold, with the same [cv] settings "
-        "and the data as it is now (an update can move locations between folds)",
-    )
     if recipe.cv.purpose == "trial":
         share = f" --set data.validation={recipe.data.validation}" * bool(recipe.data.validation)
-        clips, how = (
-            "the trials' validation clips",
-            f"with `asc-dist cv RECIPE --set cv.purpose=trial{share} --out DIR`",
+        clips = "the trials' validation clips"
+        how = f"with `asc-dist cv RECIPE --set cv.purpose=trial{share} --out DIR`"
+    else:
+        clips = f"fold {split.number}'s test clips"
+        how = (
+            "on this fold, with the same [cv] settings and the data as it is now "
+            "(an update can move locations between folds)"
         )
     return UserError(
         f"{who} of {clips} or their locations ({listing(met, 3)}), so the score would be too high. "
