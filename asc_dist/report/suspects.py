@@ -44,7 +44,9 @@ def rank(seeds: Sequence[Scores], checked: Collection[str] = ()) -> list[Suspect
         heard, truth = np.stack([1 - heard, heard], 2), np.stack([~truth, truth], 2)
     else:
         heard, truth = heard[:, None], truth[:, None]
-    belief = (np.nan_to_num(heard) + FLOOR) * _support(clips, truth)
+    places, belief = np.unique([clip.location for clip in clips], return_inverse=True)[1], np.nan_to_num(heard) + FLOOR
+    for question in range(truth.shape[1]):
+        belief[:, question] *= _support(places, truth[:, question])
     belief /= belief.sum(2, keepdims=True)
     doubt, suspects = 1 - (belief * truth).sum(2), []
 
@@ -62,32 +64,33 @@ def rank(seeds: Sequence[Scores], checked: Collection[str] = ()) -> list[Suspect
     return sorted(suspects, key=lambda suspect: suspect.checked)
 
 
-def _support(clips: Sequence[Clip], truth: np.ndarray) -> np.ndarray:
-    """How much likelier each answer is, given the labels of the location's other clips.
+def _support(places: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(clips, answers): how much likelier each answer to a question is, given those of the location's other clips.
 
     Each location has a smoothing of its own, which those labels reveal: a mixture of Dirichlet distributions. So
     neighbours count for much where a location has one scene, and for nothing on a walk that passes through them all.
     """
-    places = np.unique([clip.location for clip in clips], return_inverse=True)[1]
-    counts = np.zeros((places.max() + 1, *truth.shape[1:]), np.float32)
+    sizes, prior = np.bincount(places), (truth.sum(0) + 1) / (len(truth) + truth.shape[1])
+    if sizes.max() == 1:
+        return np.ones(truth.shape)
+    counts, smoothings = np.zeros((len(sizes), truth.shape[1]), np.float32), SMOOTHINGS[:, None]
     np.add.at(counts, places, truth)
-    sizes, prior = np.bincount(places)[:, None], (truth.sum(0) + 1) / (len(clips) + truth.shape[2])
-    smoothings = SMOOTHINGS[:, None, None]
-    # Log likelihoods of each location's labels, (smoothings, locations, questions), then of each clip's neighbours'.
-    whole = np.stack([(gammaln(counts + each * prior) - gammaln(each * prior)).sum(2) for each in SMOOTHINGS])
+    # Log likelihoods of each location's labels, (smoothings, locations), then of each clip's neighbours'.
+    whole = np.stack([(gammaln(counts + each * prior) - gammaln(each * prior)).sum(1) for each in SMOOTHINGS])
     whole += gammaln(smoothings) - gammaln(sizes + smoothings)
-    others, totals = counts[places] - truth, sizes[places] - 1 + smoothings
-    own = ((others * truth).sum(2) + smoothings * (prior * truth).sum(2)) / totals
-    weights = softmax(whole[:, places] - np.log(own) + _log_shares(whole), 0) / totals
-    return others / prior * weights.sum(0)[..., None] + (weights * smoothings).sum(0)[..., None]
+    likelihoods, others, totals = softmax(whole, 0), counts[places] - truth, sizes[places] - 1 + smoothings
+    own = ((others * truth).sum(1) + smoothings * (truth @ prior)) / totals
+    weights = likelihoods[:, places] / own * _shares(likelihoods)[:, None]
+    weights /= weights.sum(0) * totals
+    return others / prior * weights.sum(0)[:, None] + (SMOOTHINGS @ weights)[:, None]
 
 
-def _log_shares(log_likelihoods: np.ndarray) -> np.ndarray:
+def _shares(likelihoods: np.ndarray) -> np.ndarray:
     """How common each smoothing is among the locations, by expectation-maximisation."""
-    log_shares = np.zeros((len(log_likelihoods), 1, 1))
+    shares = np.ones(len(likelihoods))
     for _ in range(ITERATIONS):
-        log_shares = np.log(softmax(log_likelihoods + log_shares, 0).mean((1, 2), keepdims=True) + 1e-9)
-    return log_shares
+        shares = shares * (likelihoods @ (1 / (shares @ likelihoods))) / likelihoods.shape[1] + 1e-9
+    return shares
 
 
 def labels_text(labels: Sequence[str]) -> str:
