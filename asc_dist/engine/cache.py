@@ -23,9 +23,8 @@ from asc_dist.models.classifier import Classifier
 from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Features, Waveform
 from asc_dist.system.console import progress, say
-from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.disk import require_space
-from asc_dist.system.processes import in_processes
+from asc_dist.system.processes import feeding_threads, in_processes
 from asc_dist.system.threads import in_threads
 
 VERSION = 2  # part of every key: raise it whenever the same settings would give other values
@@ -42,7 +41,7 @@ def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger 
             return front_end.spectrogram(audio.blocks(copy.audio(clips[index]), features.sample_rate)).numpy()
 
         with in_processes(one, len(clips)) as compute:
-            yield from map(torch.from_numpy, in_threads(compute, len(clips), granted_cpus()))
+            yield from map(torch.from_numpy, in_threads(compute, len(clips), feeding_threads()))
 
     kind, value_bytes = ("wave", 4) if isinstance(features, Waveform) else ("mel", 2)
     size = round(value_bytes * features.bands * frames)

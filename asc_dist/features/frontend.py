@@ -24,6 +24,7 @@ DECIBELS, DECIBEL_RANGE = 10 / math.log(10), 80
 DEVIATION_FLOOR = 1e-3
 RESIDUAL_WEIGHT = 0.1
 BLOCK_BANDS = 16
+JOINED_SAMPLES = 1 << 19
 PIECE_FRAMES = 256  # few enough that a piece's spectrum stays in the processor's cache
 
 
@@ -78,7 +79,7 @@ class FrontEnd(nn.Module):
         """A clip's samples, in blocks of any size -> (frames, bands) int16. Only a few seconds are held at a time."""
         fft, hop = self.settings.fft, self.settings.hop
         pieces, waiting, skip = [], torch.empty(1, 0), 0
-        for block in self._padded(blocks):
+        for block in self._padded(_joined(blocks)):
             waiting = torch.cat([waiting, block[:, skip:]], dim=1)
             skip = max(0, skip - block.shape[1])
             ready = max(0, (waiting.shape[1] - fft) // hop + 1)
@@ -140,6 +141,18 @@ class FrontEnd(nn.Module):
         mean, deviation = moments(crops, (1, 2) if kind == "crop" else (2,))
         standard = (crops - mean) / deviation
         return RESIDUAL_WEIGHT * crops + standard if kind == "residual" else standard
+
+
+def _joined(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """A decoder's blocks are so short that calls would take a quarter of the time."""
+    held, samples = [], 0
+    for block in blocks:
+        held.append(block)
+        if (samples := samples + len(block)) >= JOINED_SAMPLES:
+            yield np.concatenate(held)
+            held, samples = [], 0
+    if held:
+        yield np.concatenate(held)
 
 
 def _block(filters: Tensor) -> tuple[int, Tensor]:

@@ -26,7 +26,7 @@ from asc_dist.models.pretrained import HubTagger
 from asc_dist.recipe.schema import Combine
 from asc_dist.scoring.scores import mean_per_clip
 from asc_dist.system.cpus import granted_cpus
-from asc_dist.system.processes import in_processes
+from asc_dist.system.processes import feeding_threads, in_processes
 from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
 
 GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
@@ -179,7 +179,7 @@ class Pipeline:
         may_vote: MayVote | None,
     ) -> list[Votes | AudioError]:
         # Decoding ends before the networks start, so that each has all the cores in turn.
-        analyses = in_threads(lambda i: analyse(group[i]), len(group), min(granted_cpus(), len(group)))
+        analyses = in_threads(lambda i: analyse(group[i]), len(group), min(feeding_threads(), len(group)))
         results = [self._decoded(recordings[i], analysis) for analysis, i in zip(analyses, group)]
         for member in self.members:
             allowed = (result for i, result in zip(group, results) if not may_vote or may_vote(i, member))

@@ -37,30 +37,28 @@ class Stem(nn.Conv2d):
     def forward(self, crops: Tensor) -> Tensor:
         if not usable(crops) or crops.requires_grad or crops.shape[2] % 2:
             return max_pool(max_feature_map(super().forward(crops)))
-        # A pooled value is the largest of eight (four positions, two MFM halves), all within one 8 x 4 window. So the
-        # kernel is placed at each position of that window, in the order in which pooling breaks ties. A position
-        # beyond an odd number of frames sees only padding, and so ties with the one before it.
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else crops.dtype
-        weight = torch.cat([F.pad(self.weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]).to(dtype)
+        # A position beyond an odd number of frames sees only padding, and so ties with the one before it.
         padded = F.pad(crops[:, 0].to(dtype), (7, 7 + crops.shape[3] % 2, 1, 1))
         if not torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling() and dtype == torch.float32:
-            return _largest_of_eight(padded, weight, self.bias.repeat(4))
+            return self._without_gradients(padded)
+        # A pooled value is the largest of eight (four positions, two MFM halves), all within one 8 x 4 window. So the
+        # kernel is placed at each position of that window, in the order in which pooling breaks ties.
+        weight = torch.cat([F.pad(self.weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]).to(dtype)
         windows = padded.unfold(1, 8, 2).unfold(2, 4, 2)
         patches = windows.permute(0, 3, 4, 1, 2).reshape(len(crops), 32, -1)
         bias = self.bias.repeat(4).view(8, 32).to(dtype)
         pooled, _ = maxout(patches, weight.reshape(8, 32, 32), bias, weight.requires_grad or bias.requires_grad)
         return pooled.unflatten(1, windows.shape[1:3]).permute(0, 3, 1, 2)
 
-
-def _largest_of_eight(padded: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """The stem where no winner has to be remembered, and oneDNN is twice as fast as a matrix product.
-
-    A window's eight bands are its channels. One crop at a time, so that the candidates stay in the cache.
-    """
-    columns = padded.unfold(1, 8, 2).contiguous().permute(0, 3, 1, 2)
-    kernels = weight.transpose(1, 2).contiguous(memory_format=torch.channels_last)
-    candidates = (F.conv2d(crop, kernels, bias, (1, 2)).permute(0, 2, 3, 1) for crop in columns.split(1))
-    return torch.cat([each.unflatten(3, (8, -1)).amax(3) for each in candidates]).permute(0, 3, 1, 2)
+    def _without_gradients(self, padded: Tensor) -> Tensor:
+        """No winner has to be remembered. A window's bands are its channels, over which oneDNN vectorises."""
+        columns = padded.unfold(1, 7, 1).contiguous().permute(0, 3, 1, 2)
+        kernels, pooled = self.weight.transpose(1, 2).contiguous(memory_format=torch.channels_last), []
+        for crop in columns.split(1):  # so that the candidates stay in the cache
+            bands = F.conv2d(crop, kernels, self.bias)[0].permute(1, 2, 0)
+            pooled.append(torch.maximum(bands[0::2], bands[1::2]).reshape(len(bands) // 2, -1, 4, 32).amax(2))
+        return torch.stack(pooled).permute(0, 3, 1, 2)
 
 
 class CBAM(nn.Module):

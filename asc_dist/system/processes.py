@@ -48,6 +48,11 @@ def in_processes(compute: Callable[[A], T], jobs: int) -> Iterator[Callable[[A],
         yield stand_in
 
 
+def feeding_threads() -> int:
+    """How many should call a stand-in. With one for each process, each would idle while its result travels."""
+    return 2 * granted_cpus() - 1
+
+
 def _begin(compute: Callable[[Any], Any]) -> None:
     global _compute
     _compute = compute

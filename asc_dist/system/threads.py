@@ -1,9 +1,11 @@
 """Shares small jobs among the cores."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from queue import Empty, Queue
 from threading import Thread
 from typing import TypeVar
@@ -17,10 +19,14 @@ def in_threads(compute: Callable[[int], T], count: int, threads: int) -> Generat
     if threads == 1:
         yield from map(compute, range(count))
         return
-    step = threads * JOBS_PER_THREAD
-    with _one_torch_thread(), ThreadPoolExecutor(threads) as pool:
-        for first in range(0, count, step):
-            yield from pool.map(compute, range(first, min(count, first + step)))
+    with _one_torch_thread(), ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        futures = (pool.submit(compute, index) for index in range(count))
+        queued = deque(islice(futures, threads * JOBS_PER_THREAD))
+        while queued:
+            yield queued.popleft().result()
+            queued.extend(islice(futures, 1))
 
 
 @contextmanager

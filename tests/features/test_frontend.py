@@ -54,8 +54,9 @@ def test_the_taggers_front_end_equals_plain_torchaudio():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_blocks_of_any_size_give_the_whole_clips_spectrogram(seed):
+def test_blocks_of_any_size_give_the_whole_clips_spectrogram(seed, monkeypatch):
     random = np.random.default_rng(seed)
+    monkeypatch.setattr("asc_dist.features.frontend.JOINED_SAMPLES", 10 ** (seed % 5))
     front_end = FrontEnd(Features(sample_rate=8000, bands=8, fft=64, window=50, hop=int(random.integers(16, 100))))
     wave = noise(int(random.integers(33, 30_000 if seed % 2 else 200)))
     whole = front_end.log_mel(front_end.reflect(front_end.emphasise(torch.from_numpy(wave)[None])))[0]
