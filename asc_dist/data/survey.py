@@ -3,8 +3,8 @@
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from asc_dist.data.corrections import Corrections
 from asc_dist.data.segments import SLACK_SECONDS, Cutting, TimeError
 from asc_dist.data.sources.entries import Blob, Entry, check_count, grouped
 from asc_dist.system.console import progress, say
-from asc_dist.system.cpus import granted_cpus
-from asc_dist.system.processes import in_processes
+from asc_dist.system.processes import feeding_threads, in_processes
+from asc_dist.system.threads import thread_pool
 
 MEASUREMENTS = "measurements.jsonl"
 STREAMED_BYTES = 32 << 20  # a larger file is never held in memory while it is decoded
@@ -76,10 +76,8 @@ class Survey:
         with (
             in_processes(measure, new) as measuring,
             progress(title, len(waiting)) as advance,
-            ExitStack() as stack,
+            thread_pool(min(feeding_threads(), 16)) as pool,
         ):
-            pool = ThreadPoolExecutor(min(granted_cpus(), 16))
-            stack.callback(pool.shutdown, cancel_futures=True)  # or Ctrl-C would wait for all that is queued
             while waiting or running:
                 while waiting and len(running) < AHEAD_FILES and held < AHEAD_BYTES:
                     rows = waiting.popleft()

@@ -37,11 +37,11 @@ def spectrograms(copy: Copy, features: Features, tagger: Classifier | HubTagger 
     frames = sum(clip.seconds for clip in copy.clips) * features.sample_rate / features.hop + len(copy.clips)
 
     def mel(clips: Sequence[int]) -> Generator[Tensor, None, None]:
-        def one(index: int) -> np.ndarray:
-            return front_end.spectrogram(audio.blocks(copy.audio(clips[index]), features.sample_rate)).numpy()
+        def one(clip: int) -> np.ndarray:
+            return front_end.spectrogram(audio.blocks(copy.audio(clip), features.sample_rate)).numpy()
 
         with in_processes(one, len(clips)) as compute:
-            yield from map(torch.from_numpy, in_threads(compute, len(clips), feeding_threads()))
+            yield from map(torch.from_numpy, in_threads(compute, clips, feeding_threads()))
 
     kind, value_bytes = ("wave", 4) if isinstance(features, Waveform) else ("mel", 2)
     size = round(value_bytes * features.bands * frames)

@@ -13,14 +13,27 @@ ADAMW_RMS = 0.2  # updates are scaled to AdamW's usual size, so that one learnin
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1."""
+    """The same singular vectors, with singular values near 1.
+
+    The iteration runs on the Gram matrix, which for a convolution is several times smaller than the matrix itself.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    (a, b, c), x = COEFFICIENTS, matrix / (matrix.norm() + 1e-7)
-    for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    x = matrix / (matrix.norm() + 1e-7)
+    gram = x @ x.T
+    product = factor = _polynomial(gram)
+    for _ in range(ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product @ x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    a, b, c = COEFFICIENTS
+    factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal().add_(a)
+    return factor
 
 
 class Muon(torch.optim.AdamW):

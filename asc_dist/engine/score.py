@@ -83,13 +83,13 @@ def _in_batches_of(
     batches = [slice(first, first + size) for first in range(0, crops, size)]
 
     @torch.no_grad()
-    def score(index: int) -> Sequence[Tensor]:
-        return compute(batches[index])
+    def score(batch: slice) -> Sequence[Tensor]:
+        return compute(batch)
 
     threads = torch.get_num_threads()
     side_by_side = torch_device.type == "cpu" and len(batches) >= 2 * threads
     results: list[Tensor] = []
-    with closing(in_threads(score, len(batches), threads if side_by_side else 1)) as scored:
+    with closing(in_threads(score, batches, threads if side_by_side else 1)) as scored:
         for batch, outputs in zip(batches, scored):
             # Filled in place: small results kept between large temporaries would fragment the heap.
             results = results or [torch.empty(crops, output.shape[1]) for output in outputs]

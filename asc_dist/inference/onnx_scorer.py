@@ -48,8 +48,7 @@ class OnnxScorer:
         side_by_side = cores <= min(len(recordings) // 2, granted_memory() // PIECE_BYTES)
         run = self._session(1 if side_by_side else cores).run
 
-        def score(index: int) -> Steps | AudioError:
-            recording = recordings[index]
+        def score(recording: Recording) -> Steps | AudioError:
             with closing(SampleBuffer(recording.decoded())) as buffer:
                 parts = list(self._steps(run, buffer, step))
             if buffer.error:
@@ -58,7 +57,7 @@ class OnnxScorer:
             seen = self.has_seen(hashes_of_audio(recording.open(), buffer.scan))
             return Steps(edges, np.concatenate([part.probabilities for part in parts]), buffer.scan, seen)
 
-        return in_threads(score, len(recordings), cores if side_by_side else 1)
+        return in_threads(score, recordings, cores if side_by_side else 1)
 
     def long(self, buffer: SampleBuffer, step: float | None, live: bool) -> Iterator[Steps]:
         return self._steps(self._session(granted_cpus()).run, buffer, step)

@@ -1,7 +1,10 @@
 """Takes recordings through every member, a group at a time, computing whatever they share once."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -27,11 +30,12 @@ from asc_dist.recipe.schema import Combine
 from asc_dist.scoring.scores import mean_per_clip
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.processes import feeding_threads, in_processes
-from asc_dist.system.threads import JOBS_PER_THREAD, in_threads
+from asc_dist.system.threads import JOBS_PER_THREAD, in_threads, thread_pool
 
-GROUP_SECONDS = 3600  # of audio whose spectrograms are held at once, unless one recording is longer
+GROUP_SECONDS = 3600  # of audio in a group, unless one recording is longer. Two groups' spectrograms are held.
 ROUNDING_SECONDS = 1e-6
 MayVote = Callable[[int, Member], bool]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -167,19 +171,20 @@ class Pipeline:
             return self._analyse(recordings[index], not may_vote)
 
         jobs = 0 if any(recording.pipe for recording in recordings) else len(recordings)  # a pipe is read only once
+        groups = list(_groups(recordings, granted_cpus() * JOBS_PER_THREAD))
         with in_processes(analyse_here, jobs) as analyse:
-            for group in _groups(recordings, granted_cpus() * JOBS_PER_THREAD):
-                yield from self._group_votes(recordings, group, analyse, may_vote)
+            analysed = _in_turn(analyse, groups) if analyse is analyse_here else _ahead(analyse, groups)
+            with closing(analysed):
+                for group, analyses in zip(groups, analysed):
+                    yield from self._group_votes(recordings, group, analyses, may_vote)
 
     def _group_votes(
         self,
         recordings: Sequence[Recording],
         group: range,
-        analyse: Callable[[int], _Analysis | AudioError],
+        analyses: list[_Analysis | AudioError],
         may_vote: MayVote | None,
     ) -> list[Votes | AudioError]:
-        # Decoding ends before the networks start, so that each has all the cores in turn.
-        analyses = in_threads(lambda i: analyse(group[i]), len(group), min(feeding_threads(), len(group)))
         results = [self._decoded(recordings[i], analysis) for analysis, i in zip(analyses, group)]
         for member in self.members:
             allowed = (result for i, result in zip(group, results) if not may_vote or may_vote(i, member))
@@ -211,6 +216,19 @@ class Pipeline:
         first, log_mel = self.members[0], {key: torch.from_numpy(rows) for key, rows in found.log_mel.items()}
         votes = Votes(recording.name, found.seconds, first.combine, first.calibration, [], found.trained_on, found.scan)
         return _Decoded(recording, log_mel, votes)
+
+
+def _in_turn(analyse: Callable[[int], T], groups: list[range]) -> Generator[list[T], None, None]:
+    """Decoding ends before the networks start, since both set torch's number of threads."""
+    for group in groups:
+        yield list(in_threads(analyse, group, min(granted_cpus(), len(group))))
+
+
+def _ahead(analyse: Callable[[int], T], groups: list[range]) -> Generator[list[T], None, None]:
+    """Other processes decode the next group while the networks score this one."""
+    with thread_pool(feeding_threads()) as pool:
+        for analyses, _ in pairwise(pool.map(analyse, group) for group in [*groups, range(0)]):
+            yield list(analyses)
 
 
 def _score(member: Member, decoded: list[_Decoded]) -> None:

@@ -4,29 +4,38 @@ import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from queue import Empty, Queue
 from threading import Thread
 from typing import TypeVar
 
 JOBS_PER_THREAD = 16  # queued at once
+A = TypeVar("A")
 T = TypeVar("T")
 
 
-def in_threads(compute: Callable[[int], T], count: int, threads: int) -> Generator[T, None, None]:
+def in_threads(compute: Callable[[A], T], jobs: Iterable[A], threads: int) -> Generator[T, None, None]:
     """In order. A job is too small to share out, so each thread takes whole ones and uses one core."""
     if threads == 1:
-        yield from map(compute, range(count))
+        yield from map(compute, jobs)
         return
-    with _one_torch_thread(), ExitStack() as stack:
-        pool = ThreadPoolExecutor(threads)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        futures = (pool.submit(compute, index) for index in range(count))
+    with _one_torch_thread(), thread_pool(threads) as pool:
+        futures = (pool.submit(compute, job) for job in jobs)
         queued = deque(islice(futures, threads * JOBS_PER_THREAD))
         while queued:
             yield queued.popleft().result()
             queued.extend(islice(futures, 1))
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Leaving it drops the jobs that have not begun, or Ctrl-C would wait for them all."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
