@@ -97,7 +97,8 @@ def main() -> None:
     value, low, high = np.multiply(100, estimate(replace(each[0], values=np.concatenate([o.values for o in each]))))
     loss = np.mean([metrics.log_losses(scores).mean() for scores in seeds])
     by_seed = ", ".join(f"{accuracy(scores):.1f}" for scores in seeds)
-    print(f"{arguments.out}: {value:.1f} ({low:.1f} to {high:.1f}), seeds {by_seed}, log loss {loss:.2f}", flush=True)
+    print(f"{arguments.out}: {value:.1f} ({low:.1f} to {high:.1f}), seeds {by_seed}, log loss {loss:.2f}")
+    print(f"{arguments.out}, fold 1: {np.mean([accuracy(scores.test_set(1)) for scores in seeds]):.1f}", flush=True)
 
     changes: dict[str, Change] = {f"{decibels:+g} dB": partial(at_gain, decibels) for decibels in arguments.gain}
     if arguments.microphones:

@@ -81,7 +81,7 @@ def soak(folder: Path, kills: int, seed: int) -> None:
         saved = tensor_file.read(killed.checkpoint, checkpoint.FORMAT)[1]["step"] if killed.checkpoint.exists() else 0
         logged = max((line["step"] for line in killed.log()), default=0)
         require(saved >= max(step, logged - 1), f"the checkpoint is at step {saved}, after {max(step, logged)}")
-        print(f"kill {kill}: the checkpoint is at step {(step := saved)}", flush=True)
+        print(f"kill {kill}: the checkpoint is at step {(step := saved)}", file=sys.stderr)
     for fold in (killed, alone):
         require(start(data, fold.run.path, epochs).wait() == 0, f"{fold.path} did not finish")
     require((killed.path / MODEL).read_bytes() == (alone.path / MODEL).read_bytes(), "the models differ")

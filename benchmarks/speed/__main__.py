@@ -42,6 +42,18 @@ def measure(row: Row, repeats: int) -> dict[str, list[Result]]:
     return results
 
 
+def measured(row: Row, repeats: int, kept: Path) -> dict[str, list[Result]]:
+    """From the file if it is there, so that an interrupted run continues."""
+    with kept.open("a+") as file:
+        file.seek(0)
+        for line in map(json.loads, file):
+            if line["work"] == row.title and line["results"].keys() == row.contenders.keys():
+                return {name: [Result(*each) for each in results] for name, results in line["results"].items()}
+        results = measure(row, repeats)
+        print(json.dumps({"work": row.title, "unit": row.unit, "results": results}), file=file)
+        return results
+
+
 def lines(row: Row, results: dict[str, list[Result]]) -> list[str]:
     medians = {name: statistics.median(result.value for result in each) for name, each in results.items()}
     ours, table = next(iter(medians.values())), []
@@ -63,7 +75,9 @@ def main() -> None:
     parser.add_argument("--autrainer", type=Path, help="the Python of an environment that has autrainer")
     parser.add_argument("--scenes", type=Path, help="a label table of real clips with folds, to time whole commands on")
     parser.add_argument("--work", type=Path, help="keep the synthetic data here, and reuse it")
-    parser.add_argument("--json", type=Path, help="append every measurement to this JSON Lines file")
+    parser.add_argument(
+        "--json", type=Path, help="keep the measurements in this JSON Lines file, and skip rows that it has"
+    )
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}")
@@ -73,11 +87,8 @@ def main() -> None:
         bench = Bench((options.work or Path(scratch)).absolute(), options.yardstick, options.autrainer, options.scenes)
         bench.work.mkdir(parents=True, exist_ok=True)
         for row in (row for name in options.rows or ROWS for row in ROWS[name](bench)):
-            results = measure(row, options.repeats)
+            results = measured(row, options.repeats, options.json or Path(scratch, "rows.jsonl"))
             print(*lines(row, results), sep="\n", flush=True)
-            if options.json:
-                with options.json.open("a") as file:
-                    print(json.dumps({"work": row.title, "unit": row.unit, **results}), file=file)
 
 
 main()

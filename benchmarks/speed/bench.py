@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ RATE, SECONDS, CLASSES = 44_100, 10, 10
 # Two folds, so half of them train. On a GPU an epoch must be long enough to time.
 CLIPS = 1920 if CUDA else 260
 WARM_STEPS, TIMED_CLIPS = (40, 14_400) if CUDA else (2, 120)
+SHORT_RUNS = 5
 RELEASED = "dfa2bcb"
 Word = str | int | float | Path
 
@@ -73,10 +75,9 @@ def task(name: str, *arguments: Word, **variables: str) -> Result:
 
 
 def elapsed(command: Sequence[Word]) -> Result:
-    """Of a whole command, too short to watch and time at once."""
-    start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return Result(time.perf_counter() - start, watch(command)[1])
+    """Of a whole command, too short to watch and time at once, or to time only once."""
+    run = partial(subprocess.run, list(map(str, command)), check=True, capture_output=True)
+    return Result(statistics.median(timeit.repeat(run, number=1, repeat=SHORT_RUNS)), watch(command)[1])
 
 
 def timed(command: Sequence[Word], **variables: str) -> Result:
