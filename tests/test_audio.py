@@ -1,6 +1,8 @@
 import io
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -175,8 +177,9 @@ def test_24_bit_samples_are_exactly_libsndfiles(tmp_path, kind, endian, channels
 def saved_by_ffmpeg(path, codec, samples, rate=48000, **options):
     """`samples` is (channels, frames)."""
     with av.open(str(path), "w", options=options) as file:
-        stream = file.add_stream(codec, rate, layout={1: "mono", 2: "stereo", 8: "7.1"}[len(samples)])
-        frame = av.AudioFrame.from_ndarray(np.float32(samples.T).reshape(1, -1).copy(), "flt", stream.layout.name)
+        layout = {1: "mono", 2: "stereo", 8: "7.1"}[len(samples)]
+        stream = file.add_stream(codec, rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.float32(samples.T).reshape(1, -1).copy(), "flt", layout)
         frame.sample_rate, frame.pts = rate, 0
         file.mux([*stream.encode(frame), *stream.encode(None)])
     return path
@@ -207,6 +210,25 @@ def test_a_cut_voice_memo_is_refused(tmp_path, name, options):
     content = saved_by_ffmpeg(tmp_path / name, RECORDERS[name], tone(3, 48000)[None], **options).read_bytes()
     with pytest.raises(AudioError, match="truncated"):
         audio.seconds(content[: len(content) * 2 // 3])
+
+
+def test_no_format_warns(tmp_path):
+    """In a new process, because pytest replaces the filters of this one."""
+    paths = [saved_by_ffmpeg(tmp_path / name, codec, tone(1, 48000)[None]) for name, codec in RECORDERS.items()]
+    program = "import sys; from asc_dist import audio; [audio.read(open(p, 'rb').read(), 8000) for p in sys.argv[1:]]"
+    command = [sys.executable, "-W", "error::UserWarning", "-W", "error::DeprecationWarning", "-c", program, *paths]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF"])
+def test_tags_in_any_encoding(format):
+    file = io.BytesIO()
+    with soundfile.SoundFile(file, "w", RATE, 1, format=format) as sound:
+        sound.title = "Station"
+        sound.write(tone())
+    content = file.getvalue().replace(b"Station", "Вокзал!".encode("cp1251"))
+    assert content != file.getvalue()
+    np.testing.assert_allclose(audio.read(content, RATE), tone(), atol=1e-4)
 
 
 def test_eight_planar_channels(tmp_path):

@@ -33,7 +33,7 @@ class Tally:
 
 def check_complete(file: BinaryIO, container: InputContainer, tally: Tally) -> None:
     stream, kind, size = container.streams.audio[0], container.format.name, file.seek(0, os.SEEK_END)
-    stated, found, byte_rate = _stated_seconds(container), tally.seconds, (stream.bit_rate or 0) / 8
+    stated, found, byte_rate = _stated_seconds(container), tally.seconds, (stream.codec_context.bit_rate or 0) / 8
     if kind.startswith("matroska") and tally.last and tally.last.pts:  # calls and browsers leave out silence
         found = max(found, float((tally.last.pts + (tally.last.duration or 0)) * tally.last.time_base))
     short = (stated - found) * (stream.codec_context.sample_rate or 0) > PADDING_FRAMES
@@ -83,6 +83,6 @@ def _header_seconds(file: BinaryIO) -> float:
     try:
         with open_container(file, padding=_FAR) as container:
             seconds = _stated_seconds(container)
-            return seconds if seconds * (container.streams.audio[0].bit_rate or 0) / 8 < _FAR / 2 else 0
+            return seconds if seconds * (container.streams.audio[0].codec_context.bit_rate or 0) / 8 < _FAR / 2 else 0
     except av.FFmpegError:
         return 0

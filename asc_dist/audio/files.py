@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ _OPTIONS = {
     "max_probe_packets": "1",  # or a WAV file is searched for compressed audio that poses as samples
     "max_size": str(PACKET_BYTES),  # of a WAV file's packets: the default makes many small ones
 }
+# The format is not known before the file is open, so every format is offered the options of WAV.
+warnings.filterwarnings("ignore", category=av.error.UnusedOptionWarning, module=__name__)
 
 
 class AudioError(UserError):
@@ -128,8 +131,7 @@ def open_stream(pipe: Any, ignore_length: bool) -> InputContainer:
 
 
 def _open(file: Any, options: dict[str, str]) -> InputContainer:
-    # Recorders write tags in any encoding, and none of them is used.
-    return av.open(file, "r", container_options=_OPTIONS | options, metadata_errors="ignore")
+    return av.open(file, "r", container_options=_OPTIONS | options)
 
 
 def is_litter(name: str) -> bool:
