@@ -70,7 +70,7 @@ def test_the_gradient_is_that_of_both_losses():
 def test_unlabelled_clips_get_the_teachers_labels_unless_they_share_a_test_location(
     toy_run, toy_data, other_data, tmp_path
 ):
-    overrides = student(toy_run.path, f"train.unlabelled={other_data}", "train.epochs=10")
+    overrides = student(toy_run.path, f"train.unlabelled={other_data}", "train.epochs=20")
     setup = FoldSetup.of(plan_fold("tiny", 1, toy_data, tmp_path, overrides), hardware.CPU)
     batches, others = setup.batches(), Copy(other_data).clips
     used = [others[i - 48] for i in batches.clips[36:]]
