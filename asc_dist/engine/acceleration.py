@@ -13,7 +13,7 @@ from asc_dist.errors import first_line
 from asc_dist.models.complexity import size_for
 from asc_dist.models.cpu import winograd
 from asc_dist.recipe.schema import Recipe
-from asc_dist.system.console import say
+from asc_dist.system.console import progress, say
 
 # Where compiling begins to pay for itself: on a CPU in the papers' crops through their LCNN, on a GPU in steps.
 CPU_CROPS, GPU_STEPS = 4000, 4000
@@ -83,11 +83,12 @@ class Acceleration:
             Acceleration._compiled_for = kind or object()
         before, compiled = copy.deepcopy(network.state_dict()), self.compiled(network, graphs=self.network_graphs)
         try:
-            for _ in range(GRAPH_PASSES if self.network_graphs else 1):
-                with self.autocast():
-                    logits = compiled(*example)
-                logits.float().square().sum().backward()
-                network.zero_grad()
+            with progress("Compiling"):
+                for _ in range(GRAPH_PASSES if self.network_graphs else 1):
+                    with self.autocast():
+                        logits = compiled(*example)
+                    logits.float().square().sum().backward()
+                    network.zero_grad()
         except Exception as error:
             say(f"Compiling failed, so training goes on uncompiled and slower. {first_line(error)}")
             return network

@@ -83,7 +83,8 @@ def _gather(runs: Sequence[Run], kernels: list[str], draft: Path) -> None:
     if is_final:
         scores, figures, calibration = carried_over(runs[0])
     else:
-        scores, figures, calibration = tally(held_out, how)
+        with progress("Calibrating"):
+            scores, figures, calibration = tally(held_out, how)
         figures |= {"kernels": kernels, "diverged": any(fold.metrics()["diverged"] for fold in folds)}
     published = published_for(runs[0], folds, kernels) if len(runs) == 1 else None
     about |= {"published_accuracy": published and published.accuracy, "classes": scores.classes}

@@ -21,7 +21,7 @@ from asc_dist.models.pretrained import HubTagger
 from asc_dist.runs.folder import FoldFolder, Run
 from asc_dist.runs.resolve import EnsembleFolder, ModelFile, identify, run_around
 from asc_dist.scoring.figures import failures
-from asc_dist.system.console import say
+from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.files import Damaged, write_bytes
 from asc_dist.system.imports import require_extra
@@ -123,12 +123,15 @@ def _training_data(model: Path, fold: FoldFolder | None) -> Copy:
 
 def _convert(predictor: Predictor) -> "tuple[ModelProto, bytes, float]":
     """The graph, its file's content, and how far that is from the model."""
-    from asc_dist.inference.onnx_convert import convert, serialise
-
     rate = _sample_rate(predictor)
     say(f"Converting {predictor.summary}. Each network takes some seconds.")
-    content = serialise(converted := convert(predictor, rate), predictor, rate)
-    if not (difference := _difference(content, predictor, rate)) <= TOLERANCE:
+    with progress("Converting"):
+        from asc_dist.inference.onnx_convert import convert, serialise
+
+        content = serialise(converted := convert(predictor, rate), predictor, rate)
+    with progress("Checking the file against the model"):
+        difference = _difference(content, predictor, rate)
+    if not difference <= TOLERANCE:
         raise UserError(
             f"The ONNX graph differs from the model by {difference:.2g} in a probability, more than {TOLERANCE:g}, so "
             "it was not kept. A network of your own must not branch on its input or be random in eval mode."

@@ -1,11 +1,10 @@
 """From a predictor to an ONNX model, and from that to the bytes of a file."""
 
 import copy
-import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from importlib.metadata import version
 
 import onnx
@@ -18,6 +17,7 @@ from asc_dist.errors import UserError, first_line
 from asc_dist.inference.onnx_file import INPUT, OUTPUT, Metadata, shortened
 from asc_dist.inference.onnx_graph import Graph
 from asc_dist.inference.predictor import Predictor
+from asc_dist.system.console import only_progress
 
 OPSET = 18
 VOTES = "votes"
@@ -36,7 +36,7 @@ def convert(predictor: Predictor, rate: int) -> onnx.ModelProto:
         raise UserError("This model is over 2 GB, the most that one ONNX file holds. Export fewer members.")
     try:
         # The exporter prints its whole graph when it fails.
-        with torch.no_grad(), graph.in_torch(), quiet(), redirect_stderr(io.StringIO()):
+        with torch.no_grad(), graph.in_torch(), quiet(), only_progress():
             program = torch.onnx.export(
                 graph,
                 (torch.zeros(2, round(3 * longest_crop(predictor) * rate)),),

@@ -13,7 +13,7 @@ from asc_dist.report.drawing import draw_charts
 from asc_dist.report.suspects import to_check
 from asc_dist.report.systems import named_by
 from asc_dist.runs.resolve import identify
-from asc_dist.system.console import out
+from asc_dist.system.console import out, progress
 from asc_dist.system.editable import write_unless_edited
 from asc_dist.system.files import write_bytes
 
@@ -43,18 +43,21 @@ def report(
     runs = list(unique.values())
     group = next((path for path in named if len(runs) > 1 and identify(path) is None), None)
     to = _destination(group or runs[0], to, "report.html" if len(runs) == 1 else "comparison.html")
-    comparison, playlist, lines = compare(runs), None, [f"Report: {to}"]
+    with progress("Computing intervals"):
+        comparison, playlist, lines = compare(runs), None, [f"Report: {to}"]
     if len(runs) == 1:
         system = comparison.baseline.system
-        suspects = review.suspects_of(system)
-        table = write_unless_edited(to.with_name(TABLE), to_check(suspects))
-        playlist = review.playlist(system, suspects, table, audio)
+        with progress("Finding the clips to check"):
+            suspects = review.suspects_of(system)
+            table = write_unless_edited(to.with_name(TABLE), to_check(suspects))
+            playlist = review.playlist(system, suspects, table, audio)
         lines[:0] = [
             f"Labels to check: {table}",
             "  Fill in the wrong ones, then repeat your `asc-dist prepare` command with:",
             f"  --corrections {shlex.quote(str(table))}",
         ]
-    document = contents(comparison, trust_code, playlist)
+    with progress("Making the tables"):
+        document = contents(comparison, trust_code, playlist)
     if document.clips_held:
         lines.insert(-1, f"The page holds the sound of {document.clips_held} clip(s). --no-audio leaves it out.")
     drawn = draw_charts(document)
