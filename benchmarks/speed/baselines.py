@@ -27,7 +27,7 @@ from asc_dist.recipe.load import load
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.cpus import granted_cpus
 from benchmarks import plain_models
-from benchmarks.speed.bench import CLASSES, CUDA
+from benchmarks.speed.bench import CLASSES, CUDA, TIMED_SECONDS
 from benchmarks.speed.embeddings import overlapping
 
 Figures = dict[str, float | str]
@@ -65,7 +65,7 @@ def _steps(
     optimiser = torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=1e-3, nesterov=True)
     crops, labels = torch.randn(batch, 1, bands, frames, device=place), torch.randint(CLASSES, [batch], device=place)
     warm, timed, seconds = (20, 100, []) if CUDA else (2, max(2, 96 // batch), [])
-    for _ in range(warm + timed):
+    while len(seconds) < warm + timed or sum(seconds[warm:]) < TIMED_SECONDS:
         start = time.perf_counter()
         with torch.autocast(place.type, torch.bfloat16, bfloat16):
             loss = F.cross_entropy(forward(crops, *tagger_embedding), labels)

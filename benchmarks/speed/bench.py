@@ -30,6 +30,7 @@ RATE, SECONDS, CLASSES = 44_100, 10, 10
 # Two folds, so half of them train. On a GPU an epoch must be long enough to time.
 CLIPS = 1920 if CUDA else 260
 WARM_STEPS, TIMED_CLIPS = (40, 14_400) if CUDA else (2, 120)
+TIMED_SECONDS = 0 if CUDA else 5  # or a small network would be judged by a fifth of a second
 SHORT_RUNS = 5
 RELEASED = "dfa2bcb"
 Word = str | int | float | Path
@@ -149,7 +150,8 @@ class Bench:
             def enough() -> bool:
                 if not (lines := warm()):
                     return False
-                return (lines[-1]["step"] - lines[0]["step"]) * fold.recipe().train.batch_size >= TIMED_CLIPS
+                steps, seconds = (lines[-1][key] - lines[0][key] for key in ("step", "time"))
+                return steps * fold.recipe().train.batch_size >= TIMED_CLIPS and seconds >= TIMED_SECONDS
 
             command = [*program, "train", recipe, "--data", self.data, "--out", folder, "--processes", processes]
             _, peak = watch([*command, *flags(settings)], enough)
