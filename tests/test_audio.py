@@ -118,6 +118,16 @@ def test_a_chained_ogg_is_read_whole_and_a_hole_is_noticed():
         audio.seconds(content[:9000] + bytes(500) + content[9500:])
 
 
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_an_ogg_file_that_is_cut_anywhere_in_a_page_is_refused(subtype):
+    content = encode(np.random.default_rng(0).uniform(-0.5, 0.5, 4 * 48000), 48000, "OGG", subtype=subtype)
+    page = content.index(b"OggS", len(content) // 2)
+    for kept in (5, 10, 26, 27, 40, 200, 500, 1500):
+        with pytest.raises(AudioError, match="truncated"):
+            audio.seconds(content[: page + kept])
+    assert audio.seconds(content + b"TAG" + bytes(125)) == audio.seconds(content) == 4
+
+
 def test_a_streamed_flac_states_no_length():
     content = encode(tone(), format="FLAC")
     assert audio.seconds(content[:22] + bytes(4) + content[26:]) == 1

@@ -39,7 +39,7 @@ def check_complete(file: BinaryIO, container: InputContainer, tally: Tally) -> N
     short = (stated - found) * (stream.codec_context.sample_rate or 0) > PADDING_FRAMES
     if kind == "ogg":
         # Messaging apps leave out the end-of-stream mark, so only a broken page shows a cut.
-        if tally.size and size - tally.position > OGG_SPARE_BYTES:
+        if tally.size and (size - tally.position > OGG_SPARE_BYTES or _ends_in_a_new_page(file, size)):
             raise AudioError("is truncated: it ends in the middle of a page")
     elif kind == "w64":  # whose stated length FFmpeg keeps to itself
         if tally.last and tally.last.is_corrupt:
@@ -55,6 +55,14 @@ def check_complete(file: BinaryIO, container: InputContainer, tally: Tally) -> N
         short = short and 0.99 * stated * byte_rate > size
     if short:
         raise AudioError(f"is truncated or damaged: it has {found:,.2f} s of the {stated:,.2f} s that it states")
+
+
+def _ends_in_a_new_page(file: BinaryIO, size: int) -> bool:
+    """An Ogg page has 27 bytes that end in a count, then as many lengths, then the data."""
+    file.seek(max(0, size - OGG_SPARE_BYTES))
+    _, start, rest = file.read().rpartition(b"OggS\0")
+    page = start + rest
+    return bool(start) and (len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]))
 
 
 def is_placeholder(size: float) -> bool:
