@@ -11,6 +11,7 @@ from asc_dist.cli import cluster, data, demo, doctor, ensemble, export, inferenc
 from asc_dist.errors import Stopped, UserError
 from asc_dist.system.allocator import keeping_freed_memory
 from asc_dist.system.console import out, say
+from asc_dist.system.signals import interrupted_quietly
 
 STOPPED = 75  # EX_TEMPFAIL: try again, and it continues
 
@@ -50,7 +51,7 @@ def main(typer: Typer = app) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     atexit.register(gc.freeze)  # or Python takes every module apart as it ends, which is 0.6 s with torch
     try:
-        with keeping_freed_memory():
+        with keeping_freed_memory(), interrupted_quietly():
             typer()
     except Stopped as stop:
         say(f"Stopped: {stop}")

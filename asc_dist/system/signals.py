@@ -1,9 +1,12 @@
 """The signals that ask for a stop."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from asc_dist.errors import Stopped
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
@@ -18,3 +21,23 @@ def handling(handler: Callable[..., object], numbers: tuple[int, ...] = SIGNALS)
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+@contextmanager
+def interrupted_quietly() -> Iterator[None]:
+    """After Ctrl-C, any error means that. Libraries wrap a KeyboardInterrupt, or trip over what it left half done."""
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # as in a shell's background job
+    try:
+        with handling(interrupt, () if ignored else (signal.SIGINT,)):
+            yield
+    except Exception as error:
+        if interrupted and not isinstance(error, Stopped):
+            sys.exit(128 + signal.SIGINT)
+        raise
