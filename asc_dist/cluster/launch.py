@@ -22,6 +22,7 @@ from asc_dist.engine import hardware
 from asc_dist.engine.checks import check_recipe
 from asc_dist.errors import Stopped, UserError
 from asc_dist.runs.folder import FoldFolder
+from asc_dist.system.console import say
 from asc_dist.system.cpus import granted_cpus
 from asc_dist.system.guard import guarding
 from asc_dist.system.signals import handling
@@ -54,6 +55,8 @@ def launch(fold: FoldFolder, processes: int, nodes: Nodes) -> None:
     if 0 < (gpus := hardware.training_gpus()) < processes:
         raise UserError(f"{processes} processes need a GPU each, and there are {gpus}. Use fewer processes.")
     check_recipe(fold.recipe(), processes * nodes.count, on_gpus=gpus > 0)
+    if nodes.rank == 0:
+        say(f"Starting {processes * nodes.count} processes.")
     with guarding(fold.path) as guard:
         failures = run_processes(["-m", __name__, str(fold.path.absolute())], processes, nodes, fold.stop_file.touch)
         guard.check()

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,8 +20,9 @@ from asc_dist.cluster import exit_status
 from asc_dist.engine import hardware
 from asc_dist.errors import Stopped, UserError
 from asc_dist.recipe.schema import Recipe
+from asc_dist.runs import training_log
 from asc_dist.runs.folder import FoldFolder
-from asc_dist.system.console import say
+from asc_dist.system.console import progress, say
 from asc_dist.system.cpus import granted_cpus, granted_memory
 from asc_dist.system.signals import handling
 
@@ -120,9 +121,20 @@ def train_side_by_side(
     folds: Sequence[FoldFolder], count: int, wanted: Callable[[FoldFolder], bool]
 ) -> dict[FoldFolder, str]:
     """Returns the cause for each fold that failed."""
-    with Workers(count, wanted) as workers:
-        outcomes = {fold: workers.submit(fold) for fold in folds}
-        return {fold: cause for fold, outcome in outcomes.items() if (cause := outcome.result())}
+
+    def trained() -> float:
+        return sum(1 if fold.finished else training_log.progress(fold.log_file)[0] or 0 for fold in folds)
+
+    failures, shown = {}, trained()
+    with progress("All folds", len(folds), shown) as advance, Workers(count, wanted) as workers:
+        for fold, outcome in {fold: workers.submit(fold) for fold in folds}.items():
+            running = True
+            while running:
+                running, before = bool(wait([outcome], 1).not_done), shown
+                advance((shown := trained()) - before)
+            if cause := outcome.result():
+                failures[fold] = cause
+    return failures
 
 
 class _Worker:

@@ -132,6 +132,8 @@ class FoldSetup:
     def score(self, clips: Sequence[int], advance: Callable[[int], None] | None = None) -> Scores:
         if encoded := self.encoded:
             crops = score_encoded(self.classifier, encoded.views[0][encoded.rows(clips)], encoded.counts[list(clips)])
+            if advance:
+                advance(len(crops.embeddings))
         else:
             crops = score_clips(self.classifier, self.spectrograms, clips, advance)
         tested = self.split.test

@@ -41,7 +41,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float | None = None, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(title: str, total: float | None = None, done: float = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount=1, note=None)`, which moves a bar and may change the text beside it.
 
     Without a total it shows the time so far, and leaves no bar behind.
@@ -58,7 +58,7 @@ def progress(title: str, total: float | None = None, done: int = 0) -> Iterator[
         refresh_per_second=2,
         redirect_stdout=False,
     )
-    display.add_task(title, total=total, completed=done, note="")
+    display.add_task(title, total=total, completed=done, note="")  # type: ignore[arg-type]
     (task,) = display.tasks
 
     def advance(amount: float = 1, note: str | None = None) -> None:

@@ -17,7 +17,7 @@ from asc_dist.cluster.slurm import commands as slurm
 from asc_dist.cluster.slurm.profile import Profile, seconds
 from asc_dist.cluster.slurm.submit import SbatchCall, script_text
 from asc_dist.errors import UserError, first_line
-from asc_dist.system.console import say
+from asc_dist.system.console import progress, say
 from asc_dist.system.disk import require_space
 from asc_dist.system.files import nearest_folder, tail, write_bytes
 from asc_dist.system.locks import check_locks
@@ -77,8 +77,8 @@ def _here(scratch: Path, gpus: int | None) -> Finding:
     from asc_dist.workflows.doctor_node import examine_node
 
     def run() -> str:
-        say("Trying a few training steps.")
-        examine_node(scratch, gpus, None, Nodes())
+        with progress("Trying a few training steps"):
+            examine_node(scratch, gpus, None, Nodes())
         if not any(finding.check == "speed" or not finding.passed for finding in _findings_in(scratch)):
             raise UserError("The checks were stopped before their end. Run them again.")
         return "ended well"
@@ -98,9 +98,10 @@ def _as_job(scratch: Path, profile: Profile) -> str:
     number = call.submit()
     say(f"Waiting for job {number}. Ctrl-C cancels it.")
     try:
-        for _ in slurm.backing_off(float("inf")):
-            if not (job := slurm.jobs_of(os.getuid()).get(number)) or not job.active:
-                break
+        with progress("Waiting"):
+            for _ in slurm.backing_off(float("inf")):
+                if not (job := slurm.jobs_of(os.getuid()).get(number)) or not job.active:
+                    break
     except BaseException:
         with suppress(UserError):
             slurm.call("scancel", number)
