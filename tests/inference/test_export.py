@@ -89,20 +89,30 @@ def test_everything_agrees_on_real_clips_through_the_papers_front_end(real_data,
     header, *rows = (real_data / "esc10/labels.tsv").read_text(encoding="utf-8").splitlines()
     (tmp_path / "labels.tsv").write_text("\n".join([header, *rows[::10]]), encoding="utf-8")
     copy = asc_dist.prepare(tmp_path / "labels.tsv", tmp_path / "data", audio_dir=real_data / "esc10")
-    short = ["train.epochs=2", "train.batch_size=8", "features.crop_seconds=2.0", "augment.time_mask=20"]
+    short = ["train.epochs=60", "train.batch_size=8", "features.crop_seconds=2.0", "augment.time_mask=20"]
     (run,) = asc_dist.cross_validate("lcnn", data=copy.path, out=tmp_path / "run", overrides=short, folds=[1])
-    scores = Scores.read(run.ensemble / SCORES)  # one member's test clips, so its votes alone
+    scores = Scores.read((fold := run.fold(1).path) / SCORES)
     files = [real_data / "esc10" / clip.filename for clip in scores.clips]
-    printed = command("predict", run.path, *files, "--json").stdout.splitlines()
+    printed = command("predict", fold, *files, "--json").stdout.splitlines()
     waves = [audio.read(file, 44100) for file in files]
-    export(run.path, tmp_path / "model.onnx")
+
+    def exported(model):
+        export(model, tmp_path / "model.onnx")
+        return np.concatenate(through(tmp_path / "model.onnx", [[wave] for wave in waves]))
+
     assert len(files) >= 10 and np.ptp(scores.probabilities, axis=0).max() > 50 * TOLERANCE
     for rows, tolerance in (
         ([list(json.loads(line)["probabilities"].values()) for line in printed], 1e-4),
-        (predicted(asc_dist.load(run.path), waves, 44100), 1e-4),
-        (np.concatenate(through(tmp_path / "model.onnx", [[wave] for wave in waves])), TOLERANCE),
+        (predicted(asc_dist.load(fold), waves, 44100), 1e-4),
+        (exported(fold), TOLERANCE),
     ):
         np.testing.assert_allclose(rows, scores.probabilities, atol=tolerance)
+
+    # An ensemble's stored scores are calibrated without each clip's own location, so only their labels are the same.
+    rows, stored = predicted(asc_dist.load(run.path), waves, 44100), Scores.read(run.ensemble / SCORES)
+    np.testing.assert_allclose(exported(run.path), rows, atol=TOLERANCE)
+    held_out = [files.index(real_data / "esc10" / clip.filename) for clip in stored.clips]
+    assert rows[held_out].argmax(1).tolist() == stored.probabilities.argmax(1).tolist()
 
 
 @pytest.mark.parametrize("fft", [2048, 1200, 441, 250, 251])
