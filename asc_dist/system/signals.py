@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from asc_dist.errors import Stopped
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+RETRY_SECONDS = 0.05
 
 
 @contextmanager
@@ -33,6 +34,14 @@ def interrupted_quietly() -> Iterator[None]:
         interrupted = True
         raise KeyboardInterrupt
 
+    def retry(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception in a callback from C, such as FFmpeg's for each read. So Ctrl-C is sent again."""
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(RETRY_SECONDS, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        else:
+            report(lost)
+
+    report, sys.unraisablehook = sys.unraisablehook, retry
     ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # as in a shell's background job
     try:
         with handling(interrupt, () if ignored else (signal.SIGINT,)):
@@ -41,3 +50,5 @@ def interrupted_quietly() -> Iterator[None]:
         if interrupted and not isinstance(error, Stopped):
             sys.exit(128 + signal.SIGINT)
         raise
+    finally:
+        sys.unraisablehook = report

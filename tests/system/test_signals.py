@@ -1,5 +1,6 @@
 import contextlib
 import signal
+import time
 
 import pytest
 
@@ -24,6 +25,16 @@ def test_an_error_after_ctrl_c_is_the_interruption(error):
     with pytest.raises(SystemExit) as ended, interrupted_quietly():
         library(error)
     assert ended.value.code == 130
+
+
+def test_a_ctrl_c_that_python_drops_comes_again():
+    class Callback:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt), interrupted_quietly():
+        Callback()
+        time.sleep(60)
 
 
 def test_other_errors_and_an_orderly_stop_keep_their_message():
